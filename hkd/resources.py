@@ -1,0 +1,165 @@
+"""What the service answers with, and the engine reports: shared by API, client and worker."""
+
+from datetime import datetime
+from typing import Annotated, Any, Generic, Literal, TypeVar
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from hkd.spec import ImageSize, JobSpec, MetricName, Name, Section
+
+SplitName = Literal["train", "val", "test", "unlabelled"]
+Phase = Literal["preparing", "teacher", "distilling", "baseline", "exporting"]
+JobStatus = Literal["queued", "running", "paused", "succeeded", "failed", "cancelled"]
+UploadStatus = Literal["processing", "ready", "failed"]
+Item = TypeVar("Item")
+
+
+class Resource(BaseModel):
+    model_config = ConfigDict(use_attribute_docstrings=True)
+
+
+class Page(Resource, Generic[Item]):
+    items: list[Item]
+    next: str | None = None
+
+
+class Failure(Resource):
+    code: str
+    message: str
+
+
+class DatasetSummary(Resource):
+    """What ingestion learnt of a dataset: all that a job's defaults and checks depend on."""
+
+    digest: str
+    """SHA-256 over the images, labels and splits."""
+    task: Literal["classification"] = "classification"
+    classes: list[str]
+    splits: dict[SplitName, int]
+    """Images in each of the four splits."""
+    class_counts: list[int]
+    """Training images of each class."""
+    made_splits: list[SplitName]
+    """Splits that hkd carved out of the user's training images."""
+    median_size: tuple[int, int]
+    """Median height and median width."""
+    median_elongation: float
+    """Median of the long side over the short side."""
+    warnings: list[str]
+
+
+class Dataset(Resource):
+    id: str
+    name: str | None
+    status: UploadStatus
+    images_read: int = 0
+    """Progress while it is processing."""
+    task: str | None = None
+    classes: list[str] = []
+    splits: dict[SplitName, int] = {}
+    warnings: list[str] = []
+    error: Failure | None = None
+    created_at: datetime
+
+
+class WeightsInfo(Section):
+    """What it takes to use a weights file. Stored as JSON in its safetensors metadata."""
+
+    architecture: Name
+    classes: list[Name] = Field(max_length=100_000)
+    """In output order; empty for a model without a head."""
+    image_size: ImageSize | None = None
+    mean: tuple[float, float, float] | None = None
+    std: tuple[Annotated[float, Field(gt=0)], ...] | None = Field(None, min_length=3, max_length=3)
+
+
+class Model(Resource):
+    id: str
+    name: str | None
+    status: UploadStatus
+    architecture: str
+    classes: list[str]
+    image_size: ImageSize | None
+    mean: list[float] | None
+    std: list[float] | None
+    error: Failure | None = None
+    created_at: datetime
+
+
+class Score(Resource):
+    top1: float
+    balanced_accuracy: float
+    macro_f1: float
+    worst_class: str
+    worst_class_recall: float
+    parameters: int
+
+
+class Result(Resource):
+    split: Literal["val", "test"]
+    metric: MetricName
+    majority_top1: float
+    """The top-1 of always answering with the commonest training class."""
+    teacher: Score | None = None
+    student: Score
+    baseline: Score | None = None
+    warnings: list[str] = []
+
+
+class Progress(Resource):
+    epoch: int = 0
+    """The epoch under way in this phase, from 1."""
+    epochs: int = 0
+    step: int = 0
+    steps: int = 0
+    eta_seconds: float | None = None
+    """Until the end of the job."""
+
+
+class Job(Resource):
+    id: str
+    status: JobStatus
+    phase: Phase | None = None
+    progress: Progress = Progress()
+    attempt: int = 0
+    spec: JobSpec
+    result: Result | None = None
+    error: Failure | None = None
+    created_at: datetime
+    started_at: datetime | None = None
+    finished_at: datetime | None = None
+
+
+class Measurement(Resource):
+    """`kind`, `phase` and `step` identify it within a job."""
+
+    kind: Literal["step", "epoch"]
+    phase: Phase
+    epoch: int
+    step: int
+    values: dict[str, float]
+
+
+class Metric(Measurement):
+    seq: int
+
+
+class Event(Resource):
+    """One server-sent event. `seq` is its id."""
+
+    seq: int
+    type: Literal["status", "metric", "log"]
+    data: dict[str, Any]
+
+
+class Artifact(Resource):
+    name: str
+    bytes: int
+    sha256: str
+
+
+class MethodInfo(Resource):
+    name: str
+    description: str
+    options: dict[str, Any]
+    """JSON Schema."""

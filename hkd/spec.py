@@ -1,0 +1,212 @@
+"""The job spec. A field left as None is filled in by `hkd.defaults` from the data and the models."""
+
+from collections.abc import Iterable, Mapping
+from typing import Annotated, Any, Literal, Self, get_args
+
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Discriminator,
+    Field,
+    Tag,
+    ValidationError,
+    model_validator,
+)
+
+from hkd.errors import InvalidInput
+
+Side = Annotated[int, Field(ge=8, le=2048)]
+Share = Annotated[float, Field(gt=0, le=1)]
+Weight = Annotated[float, Field(ge=0, le=1000)]
+Temperature = Annotated[float, Field(ge=0.1, le=100)]
+Name = Annotated[str, Field(min_length=1, max_length=200, pattern=r"^[^\x00-\x1f]*$")]
+Fit = Literal["crop", "stretch", "pad"]
+MetricName = Literal["top1", "balanced_accuracy", "macro_f1"]
+Format = Literal["onnx", "torchscript", "safetensors"]
+
+# Tells a number from a pair before validating, so that a bad value gets one message, not two.
+_BY_FORM = Discriminator(lambda value: "pair" if isinstance(value, list | tuple) else "number")
+ImageSize = Annotated[
+    Annotated[Side, Tag("number")] | Annotated[tuple[Side, Side], Tag("pair")], _BY_FORM
+]
+CropScale = Annotated[
+    Annotated[Share, Tag("number")] | Annotated[tuple[Share, Share], Tag("pair")], _BY_FORM
+]
+
+
+def height_width(size: int | tuple[int, int]) -> tuple[int, int]:
+    return (size, size) if isinstance(size, int) else size
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", allow_inf_nan=False, use_attribute_docstrings=True)
+
+
+class TeacherSpec(Section):
+    name: Name
+    """A timm name, an uploaded model's id or a finished job's id."""
+    adapt: Literal["auto", "linear", "finetune", "none"] = "auto"
+    """`auto` leaves alone a teacher that knows the dataset's classes, and fine-tunes any other."""
+    image_size: ImageSize | None = None
+    """The student's, unless the teacher cannot take it."""
+    epochs: Annotated[int, Field(ge=1, le=1000)] | None = None
+    """Epochs of adaptation."""
+
+
+class StudentSpec(Section):
+    name: Name
+    """A timm name, an uploaded model's id or a finished job's id."""
+    pretrained: bool | None = None
+    """True where there are weights to start from."""
+
+
+class PatSpec(Section):
+    """Perspective-Aware Teaching: stage features, matched through attention and teacher prompts."""
+
+    name: Literal["pat"] = "pat"
+    queries: Literal[4, 16, 36, 64, 100, 144, 196, 256] = 64
+    """Tokens of region-aware attention over four stages: each stage gets a square grid."""
+    width: Annotated[int, Field(ge=16, le=2048, multiple_of=16)] = 512
+    """Width of those tokens."""
+    raa: bool = True
+    """Region-aware attention. Without it, student stages go straight to the aligners."""
+    afp: bool = True
+    """Adaptive feedback prompts in the teacher."""
+    feedback: bool = True
+    """Give the prompts the last step's difference between student and teacher."""
+    temperature: Temperature = 1.0
+    kd_weight: Weight = 1.0
+    """α, on the KL divergence from the untouched teacher."""
+    feature_weight: Weight = 1.0
+    """β, on the hierarchical context loss."""
+    regulariser_weight: Weight = 1.0
+    """γ, on the KL divergence between the untouched and the prompted teacher."""
+
+
+class SfkdSpec(Section):
+    """Spatial-frequency distillation: Fourier amplitudes of the last map's wavelet bands."""
+
+    name: Literal["sfkd"] = "sfkd"
+    levels: Annotated[int, Field(ge=1, le=4)] | None = None
+    """Levels of the Haar transform. Left out: 2 for maps of 14×14 and more, else 1."""
+    width: Annotated[int, Field(ge=32, le=2048, multiple_of=32)] = 256
+    """Width at which the student's bands are refined."""
+    lcr: bool = True
+    """The local convolutional refinement stream."""
+    gtr: bool = True
+    """The global transformer refinement stream."""
+    sigma: Annotated[float, Field(ge=0.01, le=10)] = 0.25
+    """σ of the Gaussian masks, as a share of the band's side."""
+    contrast_temperature: Annotated[float, Field(ge=0.001, le=10)] = 0.07
+    """τ of InfoNCE."""
+    temperature: Temperature = 1.0
+    low_weight: Weight = 1.0
+    high_weight: Weight = 1.0
+    reconstruction_weight: Weight = 1.0
+    head_weight: Weight = 1.0
+    """On the KL divergence of the new head, which reads the reconstruction."""
+    kd_weight: Weight = 1.0
+    """On the KL divergence of the student's own logits. The paper has no such term: use 0."""
+
+
+class KdSpec(Section):
+    """Classic distillation on softened logits."""
+
+    name: Literal["kd"] = "kd"
+    temperature: Temperature = 1.0
+    weight: Weight = 1.0
+    standardise: bool = False
+    """Standardise each logit vector first (published with temperature 2 and weight 9)."""
+
+
+class NoneSpec(Section):
+    """The student alone, trained on the labels. Needs no teacher."""
+
+    name: Literal["none"] = "none"
+
+
+MethodSpec = PatSpec | SfkdSpec | KdSpec | NoneSpec
+METHODS: dict[str, type[MethodSpec]] = {
+    spec.model_fields["name"].default: spec for spec in get_args(MethodSpec)
+}
+
+
+class Augment(Section):
+    """Governs adaptation, distillation and baseline alike."""
+
+    flip: bool = True
+    """Mirror half of the views, left to right."""
+    crop_scale: CropScale | None = None
+    """The least share of the image's area that a view shows, or `[least, most]`."""
+    colour: Annotated[float, Field(ge=0, le=1)] = 0.0
+    """Strength of the changes to brightness, contrast and saturation."""
+    mixup: Annotated[float, Field(ge=0, le=10)] = 0.0
+    """α of mixup's Beta distribution; 0 turns it off."""
+
+    @model_validator(mode="after")
+    def _ordered_scale(self) -> Self:
+        if isinstance(self.crop_scale, tuple) and self.crop_scale[0] > self.crop_scale[1]:
+            raise ValueError("crop_scale is [least, most]: put the smaller share first")
+        return self
+
+
+class Training(Section):
+    epochs: Annotated[int, Field(ge=1, le=10_000)] | None = None
+    batch_size: Annotated[int, Field(ge=2, le=8192)] | None = None
+    image_size: ImageSize | None = None
+    """The student's, in training and in the export: a side, or `[height, width]`."""
+    lr: Annotated[float, Field(gt=0, le=1e6)] | None = None
+    """AdamW's peak learning rate."""
+    weight_decay: Annotated[float, Field(ge=0, le=1)] = 0.05
+    label_smoothing: Annotated[float, Field(ge=0, le=0.9)] = 0.1
+    seed: Annotated[int, Field(ge=0, lt=2**32)] = 0
+    fit: Fit | None = None
+    """Ordinary photos are cropped, and elongated frames stretched."""
+    augment: Augment = Augment()
+    metric: MetricName | None = None
+    """Chooses the checkpoint. With any but `top1`, classes are sampled evenly."""
+    unlabelled_ratio: Annotated[float, Field(ge=0, le=0.95)] | None = None
+    """The share of each batch that comes from the `unlabelled` split."""
+
+
+class Export(Section):
+    formats: list[Format] = Field(["onnx", "torchscript", "safetensors"], max_length=10)
+    """`student.safetensors` is always written: later jobs start from it."""
+
+
+_SHORT = BeforeValidator(lambda value: {"name": value} if isinstance(value, str) else value)
+
+
+class JobSpec(Section):
+    """A string is short for `{"name": ...}` in `teacher`, `student` and `method`."""
+
+    dataset: Name
+    teacher: Annotated[TeacherSpec | None, _SHORT] = None
+    student: Annotated[StudentSpec, _SHORT]
+    method: Annotated[MethodSpec, Field(discriminator="name"), _SHORT] = SfkdSpec()
+    training: Training = Training()
+    export: Export = Export()
+    baseline: bool = False
+    """Also train the student alone, for as many steps, and report its score."""
+
+    @model_validator(mode="after")
+    def _has_teacher(self) -> Self:
+        if self.teacher is None and self.method.name != "none":
+            raise ValueError(
+                f"teacher: method {self.method.name} needs one. Name a teacher, "
+                "or use method none to train the student alone"
+            )
+        return self
+
+
+def parse_spec(fields: Any) -> JobSpec:
+    try:
+        return JobSpec.model_validate(fields)
+    except ValidationError as error:
+        raise InvalidInput("invalid_spec", explain(error.errors())) from None
+
+
+def explain(errors: Iterable[Mapping[str, Any]]) -> str:
+    """Pydantic's errors as sentences that begin with the field, as the user wrote it."""
+    return " ".join(f"{error['loc']}: {error['msg']}." for error in errors)

@@ -1,0 +1,45 @@
+"""What a job needs from whoever runs it: a worker, or `hkd_core.distill` in the caller's process."""
+
+from pathlib import Path
+from typing import Any, Protocol
+
+from hkd.resources import Measurement, Phase, Progress
+
+
+class Stopped(Exception):
+    """The job saved a checkpoint and stopped, as its host asked."""
+
+
+class Host(Protocol):
+    scratch: Path
+    """An empty folder for this attempt, which the host removes."""
+    cache: Path
+    """A local folder that outlives the job, shared by its project's jobs."""
+
+    def progress(self, phase: Phase, progress: Progress) -> None:
+        """Called when the phase changes, and about once a second within one."""
+
+    def measure(self, measurement: Measurement) -> None:
+        """Steps repeated after a resume are reported again."""
+
+    def log(self, message: str) -> None: ...
+
+    def should_stop(self) -> bool:
+        """Asked at every step, so it must be cheap."""
+
+    def load_plan(self) -> dict[str, Any] | None:
+        """The choices that an earlier attempt made by probing."""
+
+    def save_plan(self, plan: dict[str, Any]) -> None: ...
+
+    def load_checkpoint(self) -> Path | None:
+        """A local file with the job's latest checkpoint, to be read only."""
+
+    def save_checkpoint(self, file: Path) -> None:
+        """Keep a copy of `file` as the job's checkpoint, whole or not at all."""
+
+    def load_shared(self, key: str) -> Path | None:
+        """A local file, to be read only, that a job on this dataset kept under `key`."""
+
+    def save_shared(self, key: str, file: Path) -> None:
+        """Keep a copy of `file` for later jobs on this dataset: an adapted teacher, say."""
