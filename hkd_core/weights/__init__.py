@@ -1,0 +1,1 @@
+"""Weights files: our own format, and the checkpoints that users bring."""
