@@ -14,7 +14,7 @@ from pydantic import (
     model_validator,
 )
 
-from hkd.errors import InvalidInput
+from hkd.errors import InvalidInput, suggestion
 
 Side = Annotated[int, Field(ge=8, le=2048)]
 Share = Annotated[float, Field(gt=0, le=1)]
@@ -209,4 +209,47 @@ def parse_spec(fields: Any) -> JobSpec:
 
 def explain(errors: Iterable[Mapping[str, Any]]) -> str:
     """Pydantic's errors as sentences that begin with the field, as the user wrote it."""
-    return " ".join(f"{error['loc']}: {error['msg']}." for error in errors)
+    return " ".join(_sentence(error) for error in list(errors)[:10])
+
+
+def _sentence(error: Mapping[str, Any]) -> str:
+    steps = list(error["loc"][1:] if error["loc"][:1] == ("body",) else error["loc"])
+    shown = [
+        str(step)
+        for before, step in zip([None, *steps], steps, strict=False)
+        if step not in ("number", "pair") and not (before == "method" and step in METHODS)
+    ]
+    field = ".".join(shown)
+    match error["type"]:
+        case "extra_forbidden" if known := _fields_beside(steps):
+            hint = suggestion(str(steps[-1]), known)
+            cause = f"there is no such field.{hint} Known here: {', '.join(known)}"
+        case "extra_forbidden":
+            cause = "there is no such field. Leave it out"
+        case "missing":
+            cause = "it is required"
+        case "union_tag_invalid":
+            name = error["ctx"]["tag"]
+            hint = suggestion(name, METHODS)
+            cause = f"there is no method {name!r}.{hint} Choose from {', '.join(METHODS)}"
+        case "union_tag_not_found":
+            cause = f"it needs a name, one of {', '.join(METHODS)}"
+        case "model_type" | "model_attributes_type":
+            cause = "it should be an object with named fields"
+        case _:
+            cause = error["msg"].removeprefix("Value error, ")
+    return f"{field}: {cause}." if field else f"{cause}."
+
+
+def _fields_beside(steps: list[Any]) -> list[str]:
+    """The fields of the part of a job spec that `steps` ends in."""
+    section: Any = JobSpec
+    for step in steps[:-1]:
+        if step in METHODS:
+            section = METHODS[step]
+        elif step in section.model_fields:
+            annotation = section.model_fields[step].annotation
+            section = (get_args(annotation) or [annotation])[0]
+        else:
+            return []
+    return list(section.model_fields)
