@@ -1,0 +1,3 @@
+from hkd.cli import main
+
+main()

@@ -1,0 +1,296 @@
+"""The service's Python client."""
+
+import hashlib
+import json
+import time
+import uuid
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any, Self, TypeVar
+from urllib.parse import quote
+
+import httpx
+from httpx_sse import EventSource
+
+from hkd.connection import Answer, Connection, Unreachable
+from hkd.errors import Conflict, HkdError, InvalidInput
+from hkd.packing import PackedFolder, read_chunks
+from hkd.resources import Artifact, Dataset, Event, Job, JobStatus, Metric, Model, Page
+from hkd.spec import JobSpec, parse_spec
+
+OnBytes = Callable[[int, int], None]
+"""Called with the bytes done and the bytes in all."""
+Work = TypeVar("Work", Dataset, Model, Job)
+
+FINISHED = ("ready", "succeeded", "failed", "cancelled")
+# The answer to an upload comes once the service has put all of it into storage.
+_UPLOAD_TIMEOUT = httpx.Timeout(600, connect=30)
+# An idle event stream carries a comment every 15 seconds.
+_STREAM_TIMEOUT = httpx.Timeout(60, connect=30)
+
+
+class Client:
+    """Talks to the service at `url`, else at `HKD_URL`, else at http://127.0.0.1:8000.
+
+    The key is `api_key`, else `HKD_API_KEY`, else, for a service on this machine only, the one in
+    `HKD_HOME`. Requests that are safe to repeat ride out an outage of `patience` seconds.
+    """
+
+    def __init__(
+        self,
+        url: str | None = None,
+        api_key: str | None = None,
+        *,
+        timeout: float = 30,
+        patience: float = 120,
+    ) -> None:
+        self._service = Connection(url, api_key, timeout, patience)
+        self.url = self._service.url
+
+    def close(self) -> None:
+        self._service.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def upload_dataset(
+        self,
+        data: str | Path | PackedFolder,
+        name: str | None = None,
+        *,
+        progress: OnBytes | None = None,
+    ) -> Dataset:
+        """Send a folder, an archive or a Parquet file. The answer may still be `processing`."""
+        if not isinstance(data, PackedFolder):
+            path = Path(data).expanduser()
+            data = PackedFolder(path) if path.is_dir() else path
+        origin = data.folder if isinstance(data, PackedFolder) else data
+        query = {"name": name or _label(origin)}
+        return self._upload(Dataset, "/datasets", query, data, progress)
+
+    def import_dataset(self, source: str, name: str | None = None) -> Dataset:
+        """Have the service fetch `cifar10`, a Hugging Face dataset, or a folder that it allows."""
+        options = {"params": _given(name=name), "json": {"source": source}}
+        return self._service.send(Dataset, "POST", "/datasets", **options)
+
+    def upload_model(
+        self,
+        file: str | Path,
+        architecture: str,
+        classes: Sequence[str] = (),
+        *,
+        name: str | None = None,
+        image_size: int | Sequence[int] | None = None,
+        mean: Sequence[float] | None = None,
+        std: Sequence[float] | None = None,
+        progress: OnBytes | None = None,
+    ) -> Model:
+        """Send your own weights. `classes` are in the order of the model's outputs."""
+        path = Path(file).expanduser()
+        query = _given(
+            architecture=architecture,
+            name=name or _label(path),
+            classes=classes,
+            image_size=image_size,
+            mean=mean,
+            std=std,
+        )
+        return self._upload(Model, "/models", query, path, progress)
+
+    def submit(
+        self,
+        spec: JobSpec | Mapping[str, Any] | None = None,
+        *,
+        idempotency_key: str | None = None,
+        **fields: Any,
+    ) -> Job:
+        """Queue a job, given as a spec, as keywords, or both. A retry never makes a second one."""
+        # Whole, because a default may be what tells the methods apart.
+        given = spec.model_dump() if isinstance(spec, JobSpec) else spec or {}
+        body = parse_spec({**given, **fields}).model_dump(mode="json")
+        headers = {"Idempotency-Key": idempotency_key or uuid.uuid4().hex}
+        return self._service.send_patiently(Job, "POST", "/jobs", json=body, headers=headers)
+
+    def dataset(self, dataset_id: str) -> Dataset:
+        return self._service.send_patiently(Dataset, "GET", _path("datasets", dataset_id))
+
+    def model(self, model_id: str) -> Model:
+        return self._service.send_patiently(Model, "GET", _path("models", model_id))
+
+    def job(self, job_id: str) -> Job:
+        return self._service.send_patiently(Job, "GET", _path("jobs", job_id))
+
+    def datasets(self) -> Iterator[Dataset]:
+        return self._items(Dataset, "/datasets")
+
+    def models(self) -> Iterator[Model]:
+        return self._items(Model, "/models")
+
+    def jobs(self, status: JobStatus | None = None, dataset: str | None = None) -> Iterator[Job]:
+        return self._items(Job, "/jobs", **_given(status=status, dataset=dataset))
+
+    def metrics(self, job_id: str) -> Iterator[Metric]:
+        return self._items(Metric, _path("jobs", job_id, "metrics"))
+
+    def artifacts(self, job_id: str) -> list[Artifact]:
+        return list(self._items(Artifact, _path("jobs", job_id, "artifacts")))
+
+    def wait(
+        self,
+        work: Work,
+        timeout: float | None = None,
+        progress: Callable[[Work], None] | None = None,
+    ) -> Work:
+        """The dataset, model or job once it is ready or has succeeded. Raises if it does not."""
+        path = _path(f"{type(work).__name__.lower()}s", work.id)
+        start = time.monotonic()
+        while work.status not in FINISHED:
+            waited = time.monotonic() - start
+            if timeout is not None and waited >= timeout:
+                raise HkdError("timeout", f"{work.id} is still {work.status} after {timeout:g} s.")
+            time.sleep(min(0.1 + waited / 20, 1))
+            work = self._service.send_patiently(type(work), "GET", path)
+            if progress:
+                progress(work)
+        if work.status == "cancelled":
+            raise Conflict("cancelled", f"{work.id} was cancelled.")
+        if work.error:
+            raise HkdError(work.error.code, f"{work.id} failed: {work.error.message}")
+        return work
+
+    def events(self, job_id: str, after: int = 0) -> Iterator[Event]:
+        """The job's events with a `seq` above `after`, each once, until the job ends."""
+        outage = self._service.outage()
+        while True:
+            try:
+                for event in self._read_events(job_id, after):
+                    after, outage = event.seq, self._service.outage()
+                    yield event
+                    if event.type == "status" and event.data["status"] in FINISHED:
+                        return
+            except Unreachable as error:
+                outage.wait(error)
+                continue
+            # A clean end with no last status: a service shutting down, or `after` was the last.
+            if self.job(job_id).status in FINISHED:
+                yield from self._read_events(job_id, after)
+                return
+            time.sleep(0.5)
+
+    def cancel(self, job_id: str) -> Job:
+        return self._service.send(Job, "POST", _path("jobs", job_id, "cancel"))
+
+    def delete_dataset(self, dataset_id: str) -> None:
+        self._delete(_path("datasets", dataset_id))
+
+    def delete_model(self, model_id: str) -> None:
+        self._delete(_path("models", model_id))
+
+    def delete_job(self, job_id: str) -> None:
+        self._delete(_path("jobs", job_id))
+
+    def download(self, job_id: str, folder: str | Path) -> list[Path]:
+        """Save the job's artifacts. Files of the same names are replaced once all have arrived."""
+        artifacts = self.artifacts(job_id)
+        if not artifacts:
+            status = self.job(job_id).status
+            raise Conflict("no_artifacts", f"{job_id} has no files: its status is {status}.")
+        folder = Path(folder).expanduser()
+        folder.mkdir(parents=True, exist_ok=True)
+        with TemporaryDirectory(prefix=".download-", dir=folder) as staging:
+            files = [self._fetch(job_id, artifact, Path(staging)) for artifact in artifacts]
+            return [file.replace(folder / file.name) for file in files]
+
+    def _upload(
+        self,
+        kind: type[Answer],
+        route: str,
+        query: Mapping[str, Any],
+        body: Path | PackedFolder,
+        progress: OnBytes | None,
+    ) -> Answer:
+        if isinstance(body, Path) and not body.is_file():
+            raise InvalidInput("no_such_file", f"{body}: there is no such file.")
+        size = body.stat().st_size if isinstance(body, Path) else body.size
+        chunks = read_chunks(body, size) if isinstance(body, Path) else body
+        # httpx reads no answer until the body is sent, so learn of a wrong key before gigabytes.
+        self._service.send_patiently(Page[Any], "GET", route, params={"limit": 1})
+        return self._service.send(
+            kind,
+            "POST",
+            route,
+            params=query,
+            content=_counted(chunks, size, progress) if progress else chunks,
+            headers={"Content-Type": "application/octet-stream", "Content-Length": str(size)},
+            timeout=_UPLOAD_TIMEOUT,
+        )
+
+    def _items(self, kind: type[Answer], path: str, **query: Any) -> Iterator[Answer]:
+        page_of = Page[kind]  # type: ignore[valid-type]
+        while True:
+            page = self._service.send_patiently(page_of, "GET", path, params=query)
+            yield from page.items
+            if page.next is None:
+                return
+            query["after"] = page.next
+
+    def _read_events(self, job_id: str, after: int) -> Iterator[Event]:
+        path, headers = _path("jobs", job_id, "events"), {"Last-Event-ID": str(after)}
+        with self._service.stream("GET", path, headers=headers, timeout=_STREAM_TIMEOUT) as body:
+            for sent in EventSource(body).iter_sse():
+                if sent.data:
+                    fields = {"seq": sent.id, "type": sent.event, "data": json.loads(sent.data)}
+                    yield Event.model_validate(fields)
+
+    def _delete(self, path: str) -> None:
+        with self._service.stream("DELETE", path) as response:
+            response.read()
+
+    def _fetch(self, job_id: str, artifact: Artifact, folder: Path) -> Path:
+        if Path(artifact.name).name != artifact.name:
+            raise HkdError("unexpected_answer", f"{artifact.name!r} is not a plain file name.")
+        path, file = _path("jobs", job_id, "artifacts", artifact.name), folder / artifact.name
+        outage = self._service.outage()
+        while True:
+            digest = hashlib.sha256()
+            try:
+                with self._service.stream("GET", path) as body, file.open("wb") as out:
+                    for chunk in body.iter_bytes():
+                        digest.update(chunk)
+                        out.write(chunk)
+            except Unreachable as error:
+                outage.wait(error)
+                continue
+            if digest.hexdigest() != artifact.sha256:
+                raise HkdError(
+                    "damaged_download",
+                    f"{artifact.name} does not match its SHA-256. Download {job_id} again.",
+                )
+            return file
+
+
+def _path(*parts: str) -> str:
+    if any(part in ("", ".", "..") for part in parts):
+        raise InvalidInput("invalid_id", f"{'/'.join(parts)}: an id is missing.")
+    return "".join(f"/{quote(part, safe='')}" for part in parts)
+
+
+def _given(**query: Any) -> dict[str, Any]:
+    return {name: value for name, value in query.items() if value is not None}
+
+
+def _label(path: Path) -> str:
+    name = path.resolve().name if path.name in ("", "..") else path.name
+    return "".join(filter(str.isprintable, name))[:200] or "upload"
+
+
+def _counted(chunks: Iterable[bytes], size: int, progress: OnBytes) -> Iterator[bytes]:
+    sent = 0
+    for chunk in chunks:
+        yield chunk
+        sent += len(chunk)
+        progress(sent, size)
