@@ -1,0 +1,96 @@
+"""Where a dataset may be fetched from, instead of being uploaded."""
+
+import os
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from urllib.parse import unquote
+
+from hkd.errors import InvalidInput, suggestion
+
+NAMED = {"cifar10": "uoft-cs/cifar10", "cifar100": "uoft-cs/cifar100"}
+
+_BUCKET = re.compile(r"(?P<scheme>s3|gs|az)://(?P<bucket>[a-z0-9][a-z0-9._-]*)(?:/(?P<key>.*))?")
+_HUB_PREFIX = "hf://datasets/"
+_HUB = re.compile(
+    r"(?P<repository>\w[\w.-]*/\w[\w.-]*)"
+    r"(?:@(?P<revision>refs/convert/parquet|\w[\w.-]*))?"
+    r"(?P<folder>(?:/\w[\w.-]*)*)/?",
+    re.ASCII,
+)
+
+
+@dataclass(frozen=True)
+class HubSource:
+    repository: str
+    revision: str | None = None
+    folder: str = ""
+    trusted: bool = False
+    """Under an allowed root, so that the worker's Hugging Face token may be used for it."""
+
+
+@dataclass(frozen=True)
+class FolderSource:
+    path: Path
+    """A folder or an archive, with every link resolved."""
+
+
+@dataclass(frozen=True)
+class BucketSource:
+    bucket: str
+    """With its scheme: `s3://photos`."""
+    key: str
+    """An archive's key, or the prefix of a folder."""
+
+
+Source = HubSource | FolderSource | BucketSource
+
+
+def parse_source(text: str, allowed_roots: Sequence[str]) -> Source:
+    """What `text` names. Folders and buckets must lie under one of `allowed_roots`."""
+    text = text.strip()
+    if re.search(r"[\x00-\x1f\ud800-\udfff]|%00", text) or len(text) > 2000:
+        raise _unknown(text)
+    if path := _path(text):
+        if not any(path.is_relative_to(root) for root in map(_path, allowed_roots) if root):
+            raise _not_allowed(text)
+        return FolderSource(path)
+    if bucket := _BUCKET.fullmatch(text):
+        key = (bucket["key"] or "").rstrip("/")
+        if {"", ".", ".."} & set(key.split("/") if key else ()) or not _under(text, allowed_roots):
+            raise _not_allowed(text)
+        return BucketSource(f"{bucket['scheme']}://{bucket['bucket']}", key)
+    name = NAMED.get(text.lower().replace("-", ""), text.removeprefix(_HUB_PREFIX))
+    if ".." not in name and (hub := _HUB.fullmatch(name)):
+        trusted = _under(_HUB_PREFIX + hub["repository"], allowed_roots)
+        return HubSource(hub["repository"], hub["revision"], hub["folder"].strip("/"), trusted)
+    raise _unknown(text)
+
+
+def _path(text: str) -> Path | None:
+    if text.startswith("file:///"):
+        text = unquote(text.removeprefix("file://"))
+    # Unlike `Path.resolve`, `realpath` does not raise on a loop of links.
+    return Path(os.path.realpath(text)) if Path(text).is_absolute() else None
+
+
+def _under(url: str, roots: Sequence[str]) -> bool:
+    return any(f"{url}/".startswith(f"{root.rstrip('/')}/") for root in roots if "://" in root)
+
+
+def _not_allowed(text: str) -> InvalidInput:
+    return InvalidInput(
+        "source_not_allowed",
+        f"source: {text!r} is not under a root that the operator has allowed. "
+        "Upload the data instead, or ask the operator to allow its folder or bucket.",
+    )
+
+
+def _unknown(text: str) -> InvalidInput:
+    shown = text[:200]
+    return InvalidInput(
+        "unknown_source",
+        f"source: {shown!r} is not a source.{suggestion(shown, NAMED)} Give {', '.join(NAMED)}, "
+        "a Hugging Face dataset id (owner/name), an absolute path, or a bucket (s3://, gs://, az://).",
+    )

@@ -1,0 +1,86 @@
+"""Sorts a source's files by what they hold: images, Parquet rows, labels, or nothing of use."""
+
+import re
+from collections.abc import Iterable, Iterator
+from itertools import chain
+from pathlib import Path
+
+from hkd.errors import TooLarge
+from hkd.limits import Limits
+from hkd_core.ingest.entries import Entry, Tally, entries
+from hkd_core.ingest.notes import Notes, printable
+from hkd_core.ingest.shards import BROKEN, Sample
+
+IMAGE_SUFFIX = re.compile(
+    r"\.(jpe?g|jpe|jfif|png|webp|bmp|gif|tiff?|p[bgpn]m|avif|jp2|j2k)$", re.IGNORECASE
+)
+# Each image file is held in memory whole.
+MAX_IMAGE_BYTES = 1 << 30
+
+_IMAGE_MAGIC = re.compile(
+    rb"\xff\xd8\xff|\x89PNG|RIFF....WEBP|BM....\0\0\0\0|GIF8[79]a|II[*+]\0|MM\0[*+]|P[1-6]\s+[#\d]"
+    rb"|....ftypavi[fs]|....jP  |\xff\x4f\xff\x51",
+    re.DOTALL,
+)
+_TABLE = re.compile(r"\.(csv|tsv|jsonl|ndjson)$|(^|/)labels?\.(txt|json)$", re.IGNORECASE)
+_PAPERWORK = re.compile(
+    r"\.(txt|md|rst|ya?ml|cff)$|(^|/)(licen[cs]e|readme|copying|notice)[^/]*$", re.IGNORECASE
+)
+
+
+class Scan:
+    """Iterating gives the images; what else the source holds is known afterwards."""
+
+    def __init__(self, source: Path, scratch: Path, limits: Limits, notes: Notes) -> None:
+        self._source = source
+        self._scratch = scratch
+        self._limits = limits
+        self._notes = notes
+        self.tables: dict[str, Path] = {}
+        """Local copies of the files that may hold labels, by their path in the source."""
+        self.parquet_classes: list[str] | None = None
+        """The classes that Parquet files declare; None when no image came from one."""
+
+    def __iter__(self) -> Iterator[Sample]:
+        rows = Tally(self._limits)
+        for entry in entries(self._source, self._limits, self._notes):
+            chunks = entry.chunks()
+            head = next(chunks, b"")
+            content = chain([head], chunks)
+            if _IMAGE_MAGIC.match(head):
+                yield Sample(entry.path, _whole(entry, content))
+            elif head.startswith(b"PAR1"):
+                yield from self._parquet(entry.path, content, rows)
+            elif _TABLE.search(entry.path):
+                self.tables[entry.path] = self._copy(content, f"table-{len(self.tables)}")
+            elif IMAGE_SUFFIX.search(entry.path):
+                self._notes.add(BROKEN, entry.path)
+            elif not _PAPERWORK.search(entry.path):
+                self._notes.add("Files in no supported image format were left out", entry.path)
+
+    def _parquet(self, path: str, content: Iterable[bytes], rows: Tally) -> Iterator[Sample]:
+        # Importing pyarrow takes more memory than all the rest of ingestion.
+        from hkd_core.ingest.parquet import ParquetImages
+
+        images = ParquetImages(path, self._copy(content, "parquet"), self._notes)
+        for sample in images.samples(rows):
+            if self.parquet_classes is None:
+                self.parquet_classes = []
+            yield sample
+        if self.parquet_classes is not None:
+            self.parquet_classes = list(dict.fromkeys(self.parquet_classes + images.classes))
+
+    def _copy(self, content: Iterable[bytes], name: str) -> Path:
+        with (self._scratch / name).open("wb") as file:
+            file.writelines(content)
+        return self._scratch / name
+
+
+def _whole(entry: Entry, content: Iterable[bytes]) -> bytes:
+    if entry.size > MAX_IMAGE_BYTES:
+        raise TooLarge(
+            "too_large",
+            f"dataset: {printable(entry.path)} is past the limit of {MAX_IMAGE_BYTES:,} bytes "
+            "in an image. Make it smaller, or leave it out.",
+        )
+    return b"".join(content)
