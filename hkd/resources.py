@@ -71,6 +71,8 @@ class WeightsInfo(Section):
     image_size: ImageSize | None = None
     mean: tuple[float, float, float] | None = None
     std: tuple[Annotated[float, Field(gt=0)], ...] | None = Field(None, min_length=3, max_length=3)
+    layer_norm_eps: Annotated[float, Field(gt=0, le=1)] | None = None
+    """Set only where the library that trained the weights has another than timm's."""
 
 
 class Model(Resource):
