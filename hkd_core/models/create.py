@@ -1,29 +1,16 @@
 """Builds timm's models: with random weights, with published ones, or from a weights file."""
 
-import sys
 from pathlib import Path
 from typing import Any
 
-import timm
-from timm.models import PretrainedCfg
 from torch import nn
 
-import hkd_core.models.extra  # noqa: F401
-from hkd.errors import InvalidInput, suggestion
 from hkd.resources import WeightsInfo
 from hkd.spec import height_width
+from hkd_core.weights.architecture import build, differing_keys, published_size
 from hkd_core.weights.file import load_weights
-
-
-def published_config(name: str) -> PretrainedCfg:
-    """What timm's registry holds for `architecture` or `architecture.tag`."""
-    try:
-        config: PretrainedCfg = timm.get_pretrained_cfg(name, allow_unregistered=False)
-    except RuntimeError:
-        raise InvalidInput(
-            "unknown_model", f"timm has no model {name}.{suggestion(name, timm.list_models())}"
-        ) from None
-    return config
+from hkd_core.weights.published import published_weights
+from hkd_core.weights.resample import resample
 
 
 def create(
@@ -34,27 +21,34 @@ def create(
     pretrained: bool = False,
     **kwargs: Any,
 ) -> nn.Module:
-    """`classes=None` keeps the published head, and `image_size=None` the published size."""
-    config = published_config(name)
-    if image_size and config.fixed_input_size:
-        kwargs["img_size"] = image_size
-    try:
-        return timm.create_model(name, pretrained=pretrained, num_classes=classes, **kwargs)
-    except OSError as error:
-        raise InvalidInput(
-            "weights_unavailable", f"The weights of {name} could not be downloaded."
-        ) from error
+    """`classes=None` keeps the published head, and `image_size=None` the published size.
+
+    With `pretrained`, only a head for another number of classes is random.
+    """
+    model = build(name, classes, image_size, **kwargs)
+    if pretrained:
+        trained = published_size(name)
+        state = published_weights(name, **kwargs)
+        state = resample(state, name, None, trained, image_size or trained, **kwargs)
+        fresh = model.state_dict()
+        head = differing_keys(state, fresh)
+        model.load_state_dict({key: (fresh if key in head else state)[key] for key in fresh})
+    return model
 
 
 def restore(path: Path, image_size: tuple[int, int] | None = None) -> tuple[nn.Module, WeightsInfo]:
-    """The model in a weights file, and the file's own info."""
+    """The model in a weights file, at `image_size` if given, and the file's own info."""
     state, info = load_weights(path)
-    stored = height_width(info.image_size) if info.image_size else None
-    model = create(info.architecture, classes=len(info.classes), image_size=image_size or stored)
-    if image_size not in (None, stored):
-        family = sys.modules[type(model).__module__]
-        state = getattr(family, "checkpoint_filter_fn", lambda state, _: state)(state, model)
+    name, classes = info.architecture, len(info.classes)
+    trained = height_width(info.image_size or published_size(name))
+    state = resample(state, name, classes, trained, image_size or trained)
+    model = build(name, classes, image_size or trained)
     model.load_state_dict(state)
+
     config: Any = model.pretrained_cfg
     config.update(info.model_dump(include={"mean", "std"}, exclude_none=True))
+    if info.layer_norm_eps:
+        for module in model.modules():
+            if isinstance(module, nn.LayerNorm):
+                module.eps = info.layer_norm_eps
     return model, info

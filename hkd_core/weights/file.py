@@ -42,15 +42,15 @@ def read_info(path: Path) -> WeightsInfo:
     """Reads the header alone, and does not import torch."""
     try:
         with safe_open(path, framework="numpy") as file:
-            record = json.loads((file.metadata() or {})[METADATA_KEY])
-    except (SafetensorError, KeyError) as error:
+            record = dict(json.loads((file.metadata() or {})[METADATA_KEY]))
+        if (version := record.pop("version")) == VERSION:
+            return WeightsInfo.model_validate(record)
+    except (SafetensorError, KeyError, TypeError, ValueError) as error:
         raise HkdError(
             "unreadable_weights",
             "The weights file is damaged, or hkd did not write it. Upload the model again.",
         ) from error
-    if (version := record.pop("version")) != VERSION:
-        raise HkdError(
-            "unreadable_weights",
-            f"The weights file has format {version}, and this hkd reads {VERSION}. Upgrade hkd.",
-        )
-    return WeightsInfo.model_validate(record)
+    raise HkdError(
+        "unreadable_weights",
+        f"The weights file has format {version}, and this hkd reads {VERSION}. Upgrade hkd.",
+    )
