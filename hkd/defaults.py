@@ -15,6 +15,8 @@ ELONGATED = 2.0
 # Classes are skewed once the largest has this many times the images of a rare one.
 SKEWED = 5
 SYNSET = re.compile(r"n\d{8}")
+# Stands for the architecture of a module handed to `hkd_core.distill`, of which little is known.
+READY_MODULE = "your module"
 
 Size = int | tuple[int, int]
 
@@ -83,7 +85,18 @@ def resolve(
 
 def _sizes(name: str, info: WeightsInfo | None, pretrained: bool, field: str) -> _Sizes:
     name = info.architecture if info else name
-    entry = catalogue.lookup(name, field)
+    if info and name == READY_MODULE:
+        entry = catalogue.Architecture(
+            name=name,
+            family="",
+            parameters=0,
+            batch_norm=True,
+            image_size=224,
+            weights={},
+            resizable="never" if info.image_size else "always",
+        )
+    else:
+        entry = catalogue.lookup(name, field)
     side = entry.image_size
     if pretrained and entry.weights:
         side = entry.weights[name.partition(".")[2] or next(iter(entry.weights))]
@@ -99,7 +112,7 @@ def _resolve_student(student: StudentSpec, info: WeightsInfo | None) -> _Sizes:
             f"student.pretrained: timm publishes no weights for {student.name}. "
             "Set it to false to train from scratch, or choose another student.",
         )
-    if student.pretrained is False and info:
+    if student.pretrained is False and info and info.architecture != READY_MODULE:
         raise InvalidInput(
             "invalid_spec",
             f"student.pretrained: false would discard the weights of {student.name}. "
@@ -125,14 +138,15 @@ def _resolve_teacher(
         )
     if teacher.image_size is not None:
         sizes.check(teacher.image_size, "teacher.image_size")
-    if dataset is None or training.image_size is None or training.batch_size is None:
+    if dataset is None or training.image_size is None:
         return
     as_it_is = _keeps_head(teacher, info, dataset.classes)
     if teacher.image_size is None:
         # A user's teacher that is not adapted is only known to work at its own size.
         teacher.image_size = sizes.nearest(sizes.native if as_it_is else training.image_size)
     if teacher.epochs is None and not as_it_is:
-        teacher.epochs = _epochs_for(320, dataset.splits["train"], training.batch_size, 2, 20)
+        images = dataset.splits["train"]
+        teacher.epochs = _epochs_for(320, images, default_batch_size(images), 2, 20)
 
 
 def _keeps_head(teacher: TeacherSpec, info: WeightsInfo | None, wanted: list[str]) -> bool:
@@ -146,6 +160,8 @@ def _keeps_head(teacher: TeacherSpec, info: WeightsInfo | None, wanted: list[str
                 f"teacher.adapt: none keeps the ImageNet head of {teacher.name}, but the dataset's "
                 "classes are not ImageNet synset ids such as n01440764. Leave it at auto.",
             )
+        return False
+    if info.architecture == READY_MODULE:
         return False
     if classes.head_rows(info.classes, wanted) is not None:
         return True
@@ -197,7 +213,7 @@ def _resolve_schedule(
         cause = "the dataset has no unlabelled images" if taught else "method none has no teacher"
         raise InvalidInput("invalid_spec", f"training.unlabelled_ratio: {cause}. Leave it out.")
     if training.batch_size is None:
-        training.batch_size = 32 if labelled < 20_000 else 128
+        training.batch_size = default_batch_size(labelled)
     if training.epochs is None:
         steps, least, most = (1000, 8, 30) if pretrained else (8000, 30, 100)
         training.epochs = _epochs_for(steps, labelled, training.batch_size, least, most)
@@ -205,6 +221,10 @@ def _resolve_schedule(
         # Pretrained networks without batch norm (transformers, ConvNeXt) lose their features
         # at the rate that suits the others.
         training.lr = 2e-4 if pretrained and not student.batch_norm else 1e-3
+
+
+def default_batch_size(images: int) -> int:
+    return 32 if images < 20_000 else 128
 
 
 def _epochs_for(steps: int, images: int, batch_size: int, least: int, most: int) -> int:

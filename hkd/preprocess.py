@@ -11,6 +11,9 @@ from hkd.spec import Fit
 CROP_SHARE = 0.875
 RESAMPLING = Image.Resampling.BICUBIC
 
+Box = tuple[float, float, float, float]
+"""Left, top, right and bottom."""
+
 
 class Preprocess(BaseModel):
     format: Literal[1] = 1
@@ -27,25 +30,29 @@ class Preprocess(BaseModel):
         resize = round(min(image_size) / CROP_SHARE) if fit == "crop" else None
         return cls(classes=classes, image_size=image_size, fit=fit, resize=resize)
 
-    def apply(self, image: Image.Image) -> Image.Image:
-        height, width = self.image_size
-        if self.fit == "stretch":
-            return image.resize((width, height), RESAMPLING)
+    def apply(self, image: Image.Image, size: tuple[int, int] | None = None) -> Image.Image:
+        """`size` renders the same part of the image for a model with another input size."""
+        return render(image, self._window(image), size or self.image_size, self.fit)
+
+    def _window(self, image: Image.Image) -> Box:
         if self.resize is None:
-            return pad(image, self.image_size)
+            return 0, 0, image.width, image.height
+        height, width = self.image_size
         # An oblong input may need more than `resize` to be covered.
         scale = max(self.resize / min(image.size), width / image.width, height / image.height)
         full_width, full_height = round(image.width * scale), round(image.height * scale)
         left, top = (full_width - width) // 2, (full_height - height) // 2
-        # Resampling the crop alone keeps a very long image from being enlarged whole.
         x, y = image.width / full_width, image.height / full_height
-        right, bottom = min((left + width) * x, image.width), min((top + height) * y, image.height)
-        return image.resize((width, height), RESAMPLING, box=(left * x, top * y, right, bottom))
+        return left * x, top * y, (left + width) * x, (top + height) * y
 
 
-def pad(image: Image.Image, size: tuple[int, int]) -> Image.Image:
-    """The whole image, centred on black."""
+def render(image: Image.Image, box: Box, size: tuple[int, int], fit: Fit) -> Image.Image:
+    """The part of `image` in `box`, stretched to `size` or, with `pad`, centred on black."""
     height, width = size
-    scale = min(width / image.width, height / image.height)
-    inside = max(1, round(image.width * scale)), max(1, round(image.height * scale))
-    return ImageOps.pad(image.resize(inside, RESAMPLING), (width, height), RESAMPLING)
+    left, top, right, bottom = box
+    box = left, top, min(right, image.width), min(bottom, image.height)  # against rounding
+    if fit != "pad":
+        return image.resize((width, height), RESAMPLING, box)
+    scale = min(width / (right - left), height / (bottom - top))
+    inside = max(1, round((right - left) * scale)), max(1, round((bottom - top) * scale))
+    return ImageOps.pad(image.resize(inside, RESAMPLING, box), (width, height), RESAMPLING)

@@ -1,4 +1,4 @@
-"""The job spec. A field left as None is filled in by `hkd.defaults` from the data and the models."""
+"""The job spec. `hkd.defaults` fills in what is left as None, from the data and the models."""
 
 from collections.abc import Iterable, Mapping
 from typing import Annotated, Any, Literal, Self, get_args
@@ -75,6 +75,8 @@ class PatSpec(Section):
     """Adaptive feedback prompts in the teacher."""
     feedback: bool = True
     """Give the prompts the last step's difference between student and teacher."""
+    standardise: bool = True
+    """Standardise the teacher's channels before matching them. The paper does not: use false."""
     temperature: Temperature = 1.0
     kd_weight: Weight = 1.0
     """α, on the KL divergence from the untouched teacher."""

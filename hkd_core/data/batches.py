@@ -1,0 +1,116 @@
+"""Batches for training and for scoring, each a pure function of its number."""
+
+import math
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from PIL import Image
+from torch import Tensor
+from torch.utils.data import DataLoader
+
+from hkd_core.data.dataset import UNLABELLED
+from hkd_core.data.order import Order
+from hkd_core.data.pictures import Pictures
+from hkd_core.data.views import Views
+from hkd_core.device import Device
+
+SCORING_BATCH = 32
+MOST_LOADERS = 12
+
+
+class Batch(NamedTuple):
+    images: list[Tensor]
+    """N×H×W×3 bytes, for the student and then, if its size differs, for the teacher."""
+    targets: Tensor
+    """N×classes. The row of an unlabelled image is zero."""
+
+    def part(self, number: int, parts: int) -> "Batch":
+        """Every so many rows, so that each part has its share of unlabelled images."""
+        return Batch([x[number::parts] for x in self.images], self.targets[number::parts])
+
+
+def to_input(images: Tensor, device: torch.device | str) -> Tensor:
+    """N×H×W×3 bytes to N×3×H×W floats from 0 to 1, channels last."""
+    return images.to(device, non_blocking=True).permute(0, 3, 1, 2) / 255
+
+
+def _stack(images: Iterable[Image.Image]) -> Tensor:
+    return torch.from_numpy(np.stack([np.asarray(image) for image in images]))
+
+
+@dataclass(frozen=True)
+class Stream:
+    """A split's part in every batch."""
+
+    views: Views
+    order: Order
+    count: int
+
+
+@dataclass(frozen=True)
+class TrainingBatches:
+    streams: Sequence[Stream]
+    classes: int
+
+    @property
+    def size(self) -> int:
+        return sum(stream.count for stream in self.streams)
+
+    @property
+    def steps_per_epoch(self) -> int:
+        """An epoch is one pass over the labelled images."""
+        labelled = self.streams[0]
+        return math.ceil(len(labelled.views.pictures) / labelled.count)
+
+    def __getitem__(self, step: int) -> Batch:
+        views = [
+            stream.views(*stream.order[step * stream.count + row])
+            for stream in self.streams
+            for row in range(stream.count)
+        ]
+        targets = np.zeros((len(views), self.classes), np.float32)
+        for row, view in enumerate(views):
+            for label, share in view.labels:
+                if label != UNLABELLED:
+                    targets[row, label] += share
+        by_size = zip(*(view.images for view in views), strict=True)
+        return Batch([_stack(images) for images in by_size], torch.from_numpy(targets))
+
+
+@dataclass(frozen=True)
+class ScoringBatches:
+    pictures: Pictures
+    indices: Sequence[int]
+
+    def __len__(self) -> int:
+        return math.ceil(len(self.indices) / SCORING_BATCH)
+
+    def __getitem__(self, number: int) -> Tensor:
+        return self.take(self.indices[number * SCORING_BATCH : (number + 1) * SCORING_BATCH])
+
+    def take(self, indices: Iterable[int]) -> Tensor:
+        return _stack(self.pictures[index] for index in indices)
+
+    @property
+    def labels(self) -> Any:
+        return self.pictures.split.labels[self.indices]
+
+
+def load(batches: Any, numbers: range, device: Device) -> Iterator[Any]:
+    """The numbered batches in order. Loader processes would only take a CPU's cores from it."""
+    loaders = min((os.cpu_count() or 1) - 1, MOST_LOADERS, len(numbers) // 8)
+    return iter(
+        DataLoader(
+            batches,
+            batch_size=None,
+            sampler=numbers,
+            num_workers=loaders if device.is_gpu else 0,
+            pin_memory=device.is_gpu,
+            # Its own, or starting a loader would move the generator that dropout draws on.
+            generator=torch.Generator(),
+        )
+    )

@@ -1,0 +1,60 @@
+"""A job's view of its dataset: hands out batches, and decodes each image once for all of them."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from hkd.preprocess import Preprocess
+from hkd.resources import SplitName
+from hkd.spec import Training
+from hkd_core.data.batches import ScoringBatches, Stream, TrainingBatches
+from hkd_core.data.dataset import Dataset
+from hkd_core.data.order import Order
+from hkd_core.data.pictures import Pictures
+from hkd_core.data.views import Size, Views, to_working_size, working_sizes
+
+
+class Feed:
+    def __init__(
+        self, dataset: Dataset, preprocess: Preprocess, training: Training, scratch: Path
+    ) -> None:
+        self.dataset, self.preprocess, self.settings = dataset, preprocess, training
+        self.scratch = scratch
+
+    def training(
+        self, sizes: Sequence[Size], batch_size: int, seed: int, unlabelled_ratio: float = 0
+    ) -> TrainingBatches:
+        """Full batches of the same crops at each of `sizes`."""
+        splits = self.dataset.summary.splits
+        unlabelled = 0
+        if unlabelled_ratio:
+            unlabelled = min(max(round(batch_size * unlabelled_ratio), 1), batch_size - 1)
+        # More than the split holds would repeat images in a batch; batch norm needs two.
+        labelled = min(batch_size - unlabelled, max(splits["train"], 2))
+        sizes = list(dict.fromkeys(sizes))
+        streams = [self._stream("train", sizes, labelled, seed)]
+        if unlabelled:
+            count = min(unlabelled, splits["unlabelled"])
+            streams.append(self._stream("unlabelled", sizes, count, seed + 2**32))
+        return TrainingBatches(streams, len(self.preprocess.classes))
+
+    def scoring(self, name: SplitName, size: Size, most: int | None = None) -> ScoringBatches:
+        """The split as the exported student sees it, or a sample of `most` images of it."""
+        split = self.dataset.split(name)
+        file = self.scratch / f"{name}-scoring-{size[0]}x{size[1]}.pixels"
+        pictures = Pictures(split, np.tile(size, (len(split), 1)), self.preprocess.apply, file)
+        if most is None:
+            return ScoringBatches(pictures, range(len(split)))
+        sample = np.random.default_rng(0).permutation(len(split))[:most]
+        return ScoringBatches(pictures, sample.tolist())
+
+    def _stream(self, name: SplitName, sizes: list[Size], count: int, seed: int) -> Stream:
+        split = self.dataset.split(name)
+        file = self.scratch / "{}-{}x{}.pixels".format(name, *np.max(sizes, axis=0))
+        pictures = Pictures(split, working_sizes(split.sizes, sizes), to_working_size, file)
+        height, width = self.preprocess.image_size
+        fit, augment = self.preprocess.fit, self.settings.augment
+        balanced = name == "train" and self.settings.metric != "top1"
+        views = Views(pictures, sizes, width / height, fit, augment, seed)
+        return Stream(views, Order(split.labels, balanced, seed), count)

@@ -1,0 +1,65 @@
+"""The fastest safe way to run on this machine."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self, TypeVar
+
+import psutil
+import torch
+from torch import nn
+
+Module = TypeVar("Module", bound=nn.Module)
+CGROUP_LIMIT = Path("/sys/fs/cgroup/memory.max")
+
+
+@dataclass(frozen=True)
+class Device:
+    target: torch.device
+    bf16: bool
+
+    @classmethod
+    def best(cls) -> Self:
+        if torch.cuda.is_available():
+            torch.backends.cudnn.benchmark = True
+            return cls(torch.device("cuda"), torch.cuda.is_bf16_supported(False))
+        # Without these instructions bf16 is emulated, and slower than float32.
+        return cls(torch.device("cpu"), torch.cpu._is_avx512_bf16_supported())
+
+    @property
+    def is_gpu(self) -> bool:
+        return self.target.type == "cuda"
+
+    @property
+    def name(self) -> str:
+        if self.is_gpu:
+            return torch.cuda.get_device_name()
+        return f"CPU, {torch.get_num_threads()} threads"
+
+    def autocast(self) -> torch.autocast:
+        return torch.autocast(self.target.type, torch.bfloat16, enabled=self.bf16)
+
+    def place(self, module: Module) -> Module:
+        module.to(self.target)
+        for layer in module.modules():
+            if isinstance(layer, nn.Conv2d):
+                layer.weight.data = layer.weight.data.to(memory_format=torch.channels_last)
+            # On a CPU, the fused attention kernel trains more slowly than the plain form.
+            if hasattr(layer, "fused_attn") and not self.is_gpu:
+                layer.fused_attn = False  # type: ignore[assignment]
+        return module
+
+    def free_bytes(self) -> int:
+        if self.is_gpu:
+            torch.cuda.empty_cache()
+            return torch.cuda.mem_get_info()[0]
+        free = psutil.virtual_memory().available
+        # A container sees the whole machine's memory, but is killed at its own limit.
+        if CGROUP_LIMIT.exists() and (limit := CGROUP_LIMIT.read_text().strip()).isdigit():
+            free = min(free, int(limit) - psutil.Process().memory_info().rss)
+        return int(free)
+
+    def random_state(self) -> torch.Tensor:
+        return torch.cuda.get_rng_state() if self.is_gpu else torch.get_rng_state()
+
+    def set_random_state(self, state: torch.Tensor) -> None:
+        (torch.cuda.set_rng_state if self.is_gpu else torch.set_rng_state)(state)

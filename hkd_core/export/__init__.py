@@ -1,0 +1,1 @@
+"""Writes a student as files, and proves that each one computes the student."""

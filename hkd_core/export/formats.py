@@ -1,0 +1,108 @@
+"""How each format is written, and how a user loads it."""
+
+import logging
+import os
+import zipfile
+from collections.abc import Callable
+from io import BytesIO
+from pathlib import Path
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from hkd.preprocess import Preprocess
+from hkd.spec import Format
+from hkd_core.models.create import restore
+from hkd_core.models.network import Network
+from hkd_core.models.sources import Built
+from hkd_core.weights.file import load_weights
+
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # read when onnxruntime is imported
+
+import onnxruntime
+
+OPSET = 18
+Predict = Callable[[Tensor], Tensor]
+
+
+def _example(network: Network) -> Tensor:
+    """Two images: with one, the exporter would fix the batch size."""
+    return network.example(2).contiguous()
+
+
+def write_onnx(student: Built, preprocess: Preprocess, file: Path) -> None:
+    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
+    program = torch.onnx.export(
+        student.network,
+        (_example(student.network),),
+        input_names=["images"],
+        output_names=["logits"],
+        dynamic_shapes=[{0: torch.export.Dim("batch")}],
+        opset_version=OPSET,
+        dynamo=True,
+        verbose=False,
+    )
+    assert program is not None
+    model, graph = program.model, program.model.graph
+    # The exporter notes the server's paths and stack traces all over the graph.
+    nodes = list(graph.all_nodes())
+    values = [value for node in nodes for value in (*node.inputs, *node.outputs) if value]
+    for part in (model, graph, *nodes, *values):
+        part.metadata_props.clear()
+    model.metadata_props["preprocess"] = preprocess.model_dump_json()
+    program.save(file, external_data=False)
+
+
+def load_onnx(file: Path, _student: Built) -> Predict:
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = torch.get_num_threads()
+    # Spinning threads would take the cores from the decoding between batches.
+    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    session = onnxruntime.InferenceSession(file, options, providers=["CPUExecutionProvider"])
+    return lambda images: torch.from_numpy(session.run(["logits"], {"images": images.numpy()})[0])
+
+
+def write_torchscript(student: Built, preprocess: Preprocess, file: Path) -> None:
+    traced = BytesIO()
+    torch.jit.save(
+        torch.jit.trace(student.network, _example(student.network), check_trace=False),
+        traced,
+        _extra_files={"preprocess.json": preprocess.model_dump_json()},
+    )
+    # The debug records hold the server's paths, and loading does not need them.
+    with zipfile.ZipFile(traced) as source, zipfile.ZipFile(file, "w") as target:
+        for name in source.namelist():
+            if not name.endswith(".debug_pkl"):
+                target.writestr(zipfile.ZipInfo(name), source.read(name))
+
+
+def load_torchscript(file: Path, _student: Built) -> Predict:
+    module: Predict = torch.jit.load(file)
+    return module
+
+
+def write_safetensors(student: Built, _preprocess: Preprocess, file: Path) -> None:
+    student.save(file)
+
+
+def load_safetensors(file: Path, student: Built) -> Predict:
+    if student.is_timm:
+        return Network(restore(file)[0], student.network.image_size).eval()
+    for parameter in student.network.parameters():
+        parameter.zero_()
+    student.network.model.load_state_dict(load_weights(file)[0])
+    return student.network
+
+
+class FileFormat(NamedTuple):
+    name: str
+    write: Callable[[Built, Preprocess, Path], None]
+    load: Callable[[Path, Built], Predict]
+
+
+FORMATS: dict[Format, FileFormat] = {
+    "onnx": FileFormat("student.onnx", write_onnx, load_onnx),
+    "torchscript": FileFormat("student.torchscript.pt", write_torchscript, load_torchscript),
+    "safetensors": FileFormat("student.safetensors", write_safetensors, load_safetensors),
+}

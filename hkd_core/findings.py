@@ -1,0 +1,45 @@
+"""What a result's numbers say that a user should not have to work out."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from hkd.resources import Result
+from hkd_core.classification import Classification
+
+# Below this, a difference of ten points between two models can be chance.
+FEW_IMAGES = 50
+
+
+def findings(
+    result: Result, task: Classification, labels: NDArray[np.int64], teacher_may_have_seen: bool
+) -> list[str]:
+    """`labels` are those of the scored split."""
+    found = []
+    student, metric = task.headline(result.student), result.metric
+    if task.near_chance(result.student, labels):
+        found.append(
+            "The student does no better than guessing. Train for more epochs, start from "
+            "pretrained weights, or check the labels."
+        )
+    elif result.student.worst_class_recall == 0:
+        found.append(
+            f"The student gets every {result.split} image of {result.student.worst_class} wrong."
+        )
+    if result.teacher and student > task.headline(result.teacher):
+        found.append(
+            f"The student overtook its teacher ({metric} {student:.1%} against "
+            f"{task.headline(result.teacher):.1%}). A stronger teacher may teach it more."
+        )
+    if result.baseline and student <= task.headline(result.baseline):
+        found.append(
+            f"Distillation did not help: the student alone reached {metric} "
+            f"{task.headline(result.baseline):.1%}, against {student:.1%}."
+        )
+    if teacher_may_have_seen:
+        found.append(
+            f"The {result.split} split was taken from your training images, and your teacher may "
+            "have seen them in its own training, so its score may be too high."
+        )
+    if len(labels) < FEW_IMAGES:
+        found.append(f"The scores are rough: the {result.split} split has {len(labels)} images.")
+    return found

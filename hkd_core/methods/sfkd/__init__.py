@@ -1,0 +1,84 @@
+"""Spatial-frequency joint-aware distillation (ECCV 2026, arXiv 2607.01906).
+
+L = CE + L_low + Σ_j L_high,j + L_reconstruction + KL(teacher‖new head), where each L is InfoNCE
+between Gaussian-masked Fourier amplitudes of the teacher's and the refined student's bands.
+"""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from hkd.spec import SfkdSpec
+from hkd_core.methods.base import Method, Pair
+from hkd_core.methods.grids import shrink
+from hkd_core.methods.kd import kd_loss
+from hkd_core.methods.sfkd.refinement import SpectralRefinement
+from hkd_core.methods.sfkd.spectra import frequency_loss, gaussian_mask
+from hkd_core.methods.sfkd.wavelet import Haar
+from hkd_core.models.stages import Outputs, Stages
+
+# A smaller map leaves its wavelet bands a single cell, which has no spectrum.
+LEAST_SIDE = 4
+
+
+def spectral_stage(stages: Stages) -> int:
+    """The deepest stage of at least 4×4, or else the deepest of the largest."""
+    sides = [min(*stage.shape.grid, LEAST_SIDE) for stage in stages]
+    return max(range(len(sides)), key=lambda number: (sides[number], number))
+
+
+class Sfkd(Method):
+    student_need = "maps"
+    teacher_need = "maps"
+
+    def __init__(self, spec: SfkdSpec, pair: Pair) -> None:
+        super().__init__(pair)
+        self.spec = spec
+        self.student_stage = spectral_stage(self.stages(pair.student))
+        self.teacher_stage = spectral_stage(self.stages(pair.teacher))
+        student = self.stages(pair.student)[self.student_stage].shape
+        teacher = self.stages(pair.teacher)[self.teacher_stage].shape
+        # The coarser grid, since upsampling adds no detail and would leave high bands empty.
+        self.grid = min(student.height, teacher.height), min(student.width, teacher.width)
+        levels = spec.levels or (2 if min(self.grid) >= 14 else 1)
+        self.haar = Haar(levels)
+        self.padding = 0, -self.grid[1] % 2**levels, 0, -self.grid[0] % 2**levels
+        padded = self.grid[0] + self.padding[3], self.grid[1] + self.padding[1]
+        self.projector = nn.Sequential(
+            nn.Conv2d(student.channels, spec.width, 1, bias=False), nn.BatchNorm2d(spec.width)
+        )
+        self.refinement = SpectralRefinement(spec.width, padded, levels, spec.lcr, spec.gtr)
+        # Without a bias it commutes with the wavelet, so it serves bands and reconstruction alike.
+        self.widen = nn.Linear(spec.width, teacher.channels, bias=False)
+        self.head = nn.Sequential(
+            nn.LayerNorm(teacher.channels), nn.Linear(teacher.channels, pair.classes)
+        )
+
+    def forward(self, student: Outputs, teacher: Outputs, images: Tensor) -> dict[str, Tensor]:
+        spec = self.spec
+        target = F.pad(shrink(teacher.maps[self.teacher_stage], self.grid).float(), self.padding)
+        projected = self.projector(shrink(student.maps[self.student_stage], self.grid))
+        target_low, target_highs = self.haar.split(target)
+        low, highs = self.refinement(*self.haar.split(F.pad(projected, self.padding)))
+        rebuilt = self._widen(self.haar.join(low, highs))
+
+        def loss(ours: Tensor, theirs: Tensor, mask: Tensor | float) -> Tensor:
+            return frequency_loss(ours, theirs, mask, spec.contrast_temperature)
+
+        low_loss = loss(self._widen(low), target_low, gaussian_mask(low, spec.sigma))
+        high_losses = [
+            loss(self._widen(ours), theirs, 1 - gaussian_mask(ours, spec.sigma))
+            for ours, theirs in zip(highs, target_highs, strict=True)
+        ]
+        head_logits = self.head(rebuilt.mean(dim=(2, 3)))
+        return {
+            "low": spec.low_weight * low_loss,
+            "high": spec.high_weight * torch.stack(high_losses).sum(),
+            "reconstruction": spec.reconstruction_weight * loss(rebuilt, target, 1.0),
+            "head": spec.head_weight * kd_loss(teacher.logits, head_logits, spec.temperature),
+            "kd": spec.kd_weight * kd_loss(teacher.logits, student.logits, spec.temperature),
+        }
+
+    def _widen(self, x: Tensor) -> Tensor:
+        widened: Tensor = self.widen(x.movedim(-3, -1))
+        return widened.movedim(-1, -3)

@@ -1,0 +1,33 @@
+"""GFFL: InfoNCE between Gaussian-filtered Fourier amplitudes."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+
+def amplitudes(x: Tensor) -> Tensor:
+    """Over the last two dimensions. The epsilon keeps the gradient finite at zero."""
+    spectrum = torch.fft.fft2(x.float(), norm="ortho")
+    return (spectrum.real.square() + spectrum.imag.square() + 1e-8).sqrt()
+
+
+def gaussian_mask(band: Tensor, sigma: float) -> Tensor:
+    """exp(−(u² + v²)/2σ²) around the zero frequency, in the FFT's order, with u and v in ±½."""
+    u, v = (torch.fft.fftfreq(side, device=band.device) for side in band.shape[-2:])
+    return torch.exp(-(u[:, None] ** 2 + v**2) / (2 * sigma**2))
+
+
+def frequency_loss(
+    student: Tensor, teacher: Tensor, mask: Tensor | float, temperature: float
+) -> Tensor:
+    """Each student spectrum should pick out its own image's among the batch's teacher spectra."""
+    with torch.autocast(student.device.type, enabled=False):
+        ours, theirs = (_embed(amplitudes(x) * mask) for x in (student, teacher))
+        similarity = ours @ theirs.T / temperature
+        return F.cross_entropy(similarity, torch.arange(len(ours), device=ours.device))
+
+
+def _embed(spectra: Tensor) -> Tensor:
+    # Amplitudes are all positive, so without centring every pair of images looks alike.
+    flat = spectra.flatten(1)
+    return F.normalize(flat - flat.mean(dim=0), eps=1e-6)

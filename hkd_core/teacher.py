@@ -1,0 +1,200 @@
+"""Fits a teacher to the dataset's classes, keeps it for later jobs, and makes sure it is useful."""
+
+import hashlib
+import json
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, Literal
+
+import timm
+import torch
+from torch import nn
+
+from hkd.defaults import default_batch_size
+from hkd.errors import InvalidInput
+from hkd.resources import Score, SplitName
+from hkd.spec import TeacherSpec, height_width
+from hkd_core.classification import Classification
+from hkd_core.data.feed import Feed
+from hkd_core.device import Device
+from hkd_core.host import Host
+from hkd_core.models.sources import Built, Source, build, head_layers, known_rows
+from hkd_core.models.stages import NoStages, Stages
+from hkd_core.training.course import Course
+from hkd_core.training.lesson import Lesson
+from hkd_core.weights.architecture import published_config, published_size
+from hkd_core.weights.file import load_weights, read_info
+
+# Raise this with any change to how teachers are adapted or scored: it retires the stored ones.
+RECIPE = 1
+# Adaptation has its own seed and settings, so that jobs with other students can share it.
+SEED, LABEL_SMOOTHING, WEIGHT_DECAY = 0, 0.1, 0.05
+LINEAR_LR, BATCH_NORM_LR, OTHER_LR = 5e-3, 1e-3, 3e-4
+TUNED_STAGES = 2
+# A smaller `val` cannot tell a useless teacher from an unlucky one.
+LEAST_EVIDENCE = 100
+
+Adaptation = Literal["linear", "finetune", "none"]
+
+
+class Teacher:
+    def __init__(
+        self,
+        spec: TeacherSpec,
+        source: Source,
+        feed: Feed,
+        task: Classification,
+        device: Device,
+        host: Host,
+    ) -> None:
+        self.spec, self.source, self.feed, self.device, self.host = spec, source, feed, device, host
+        self.task = replace(task, label_smoothing=LABEL_SMOOTHING)
+        rows = known_rows(source, task.classes)
+        if spec.adapt == "none" and rows is None:
+            raise InvalidInput(
+                "class_mismatch",
+                f"teacher.adapt: none keeps the head of {spec.name}, which lacks classes of the "
+                "dataset. Leave it at auto to fit the teacher to them.",
+            )
+        by_default: Adaptation = "none" if rows else "finetune"
+        self.adaptation: Adaptation = by_default if spec.adapt == "auto" else spec.adapt
+        self.is_users = not isinstance(source, str)
+        torch.manual_seed(SEED)
+        self.built = self._build(rows if self.adaptation == "none" else None)
+        self.network = self.built.network
+        self.key = self._key()
+        self.reused = False
+        if self.adaptation != "none" and (file := self._load(".safetensors")):
+            self.network.model.load_state_dict(load_weights(file)[0])
+            self.reused = True
+            host.log(f"Reusing {spec.name} as an earlier job adapted it to this dataset.")
+
+    def course(self) -> Course | None:
+        """The training that it still needs."""
+        if self.reused or self.adaptation == "none":
+            return None
+        assert self.spec.epochs
+        size = self.network.image_size
+        batch_size = default_batch_size(self.feed.dataset.summary.splits["train"])
+        batches = self.feed.training([size], batch_size, SEED)
+        has_batch_norm = any(isinstance(m, nn.BatchNorm2d) for m in self.network.modules())
+        tuning_lr = BATCH_NORM_LR if has_batch_norm else OTHER_LR
+        return Course(
+            phase="teacher",
+            lesson=Lesson(self.network, self.task, None, self.device, self._frozen()),
+            batches=batches,
+            validation=self.feed.scoring("val", size),
+            epochs=self.spec.epochs,
+            steps_per_epoch=batches.steps_per_epoch,
+            lr=LINEAR_LR if self.adaptation == "linear" else tuning_lr,
+            weight_decay=WEIGHT_DECAY,
+            seed=SEED,
+        )
+
+    def keep(self) -> None:
+        """Store the adapted weights for later jobs."""
+        file = self.host.scratch / "teacher.safetensors"
+        self.built.save(file)
+        self._save(".safetensors", file)
+
+    def score(self, split: SplitName) -> Score:
+        """Stops the job if `val` shows that the teacher knows nothing."""
+        if file := self._load(f"-{split}.json"):
+            return Score.model_validate_json(file.read_bytes())
+        self.device.place(self.network)
+        score = self._validate()
+        if split != "val":
+            batches = self.feed.scoring(split, self.network.image_size)
+            score = self.task.score(self.network, batches, self.device)
+        file = self.host.scratch / "teacher.json"
+        file.write_text(score.model_dump_json(), "utf-8")
+        self._save(f"-{split}.json", file)
+        return score
+
+    def describe(self) -> dict[str, Any]:
+        size = self.network.image_size
+        return {"adaptation": self.adaptation, "reused": self.reused, "image_size": size}
+
+    def _build(self, rows: list[int] | None) -> Built:
+        assert self.spec.image_size
+        source, classes, size = self.source, self.task.classes, height_width(self.spec.image_size)
+        try:
+            return build(source, classes, size, role="teacher", rows=rows)
+        except InvalidInput as error:
+            # The catalogue knows most rules on sizes, not all: the student's size was a default.
+            students = size == self.feed.preprocess.image_size
+            if (
+                error.code != "impossible_image_size"
+                or isinstance(source, nn.Module)
+                or not students
+            ):
+                raise
+        if isinstance(source, Path):
+            info = read_info(source)
+            size = height_width(info.image_size or published_size(info.architecture))
+        else:
+            size = published_size(source)
+        self.host.log(f"The teacher cannot take the student's size: it sees {size[0]}×{size[1]}.")
+        return build(source, classes, size, role="teacher", rows=rows)
+
+    def _frozen(self) -> list[nn.Parameter]:
+        if self.adaptation == "linear":
+            head = nn.ModuleList(head_layers(self.network.model, len(self.task.classes)))
+            return list(set(self.network.parameters()) - set(head.parameters()))
+        try:
+            early = Stages(self.network)[:-TUNED_STAGES]
+        except NoStages:
+            return []
+        return [parameter for stage in early for parameter in stage.parameters]
+
+    def _validate(self) -> Score:
+        size = self.network.image_size
+        batches = self.feed.scoring("val", size)
+        score = evidence = self.task.score(self.network, batches, self.device)
+        # A caller who hands in a module answers for it.
+        if isinstance(self.source, nn.Module) or not self.task.near_chance(score, batches.labels):
+            return score
+        if len(batches.labels) < LEAST_EVIDENCE:
+            batches = self.feed.scoring("train", size, most=2 * LEAST_EVIDENCE)
+            evidence = self.task.score(self.network, batches, self.device)
+            if not self.task.near_chance(evidence, batches.labels):
+                return score
+        cause = (
+            "Its class names are probably not in the order of its outputs, or its mean, std or "
+            "image size is not what it was trained with. Correct them, or set teacher.adapt to "
+            "finetune."
+            if self.adaptation == "none"
+            else "The labels probably do not belong to their images, or the image size or the "
+            "crops hide what tells the classes apart. Check the labels, or raise "
+            "teacher.image_size, training.augment.crop_scale or teacher.epochs."
+        )
+        raise InvalidInput(
+            "teacher_near_chance",
+            f"teacher: {self.spec.name} does no better than guessing (balanced accuracy "
+            f"{evidence.balanced_accuracy:.1%}), so it has nothing to teach. {cause}",
+        )
+
+    def _key(self) -> str | None:
+        """A hash of all that determines the adapted weights and their scores."""
+        if isinstance(self.source, nn.Module):
+            return None
+        if isinstance(self.source, Path):
+            with self.source.open("rb") as file:
+                origin = hashlib.file_digest(file, "sha256").hexdigest()
+        else:
+            config = published_config(self.source)
+            origin = f"{config.architecture}.{config.tag} from timm {timm.__version__}"
+        height, width = self.feed.preprocess.image_size
+        settings = self.feed.settings
+        facts = [RECIPE, self.feed.dataset.summary.digest, origin, self.adaptation]
+        facts += [self.network.image_size, width / height, settings.fit]
+        if self.adaptation != "none":
+            facts += [self.spec.epochs, settings.metric, settings.augment.model_dump()]
+        return "teacher-" + hashlib.sha256(json.dumps(facts).encode()).hexdigest()[:32]
+
+    def _load(self, suffix: str) -> Path | None:
+        return self.host.load_shared(self.key + suffix) if self.key else None
+
+    def _save(self, suffix: str, file: Path) -> None:
+        if self.key:
+            self.host.save_shared(self.key + suffix, file)

@@ -1,0 +1,1 @@
+"""The one training loop, which adapts teachers, distils students and trains baselines."""
