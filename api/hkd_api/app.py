@@ -1,0 +1,33 @@
+"""The FastAPI application."""
+
+from importlib.metadata import version
+from typing import Any
+
+from fastapi import Depends, FastAPI
+
+from hkd_api import artifacts, catalogue, datasets, events, health, jobs, models, problems
+from hkd_api.dependencies import authenticate, refuse_unknown_parameters
+from hkd_store.store import Store
+
+
+def create_app(store: Store, key: str) -> FastAPI:
+    content = {problems.MEDIA_TYPE: {"schema": problems.Problem.model_json_schema()}}
+    errors: dict[int | str, dict[str, Any]] = {
+        "4XX": {"description": "Refused", "content": content},
+        "5XX": {"description": "Failed", "content": content},
+    }
+    app = FastAPI(
+        title="hkd",
+        summary="Knowledge distillation as a service.",
+        version=version("hkd"),
+        redoc_url=None,
+        responses=errors,
+        generate_unique_id_function=lambda route: route.name,
+    )
+    app.state.store, app.state.key, app.state.closing = store, key, False
+    problems.install(app)
+    app.include_router(health.router)
+    guards = [Depends(authenticate), Depends(refuse_unknown_parameters)]
+    for routes in (datasets, models, jobs, events, artifacts, catalogue):
+        app.include_router(routes.router, dependencies=guards)
+    return app

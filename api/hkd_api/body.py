@@ -1,0 +1,86 @@
+"""Request bodies, read as streams: only after the key is checked, and whatever their media type."""
+
+import hashlib
+import json
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
+from typing import Any
+
+from fastapi import Request
+from fastapi.concurrency import run_in_threadpool
+
+from hkd.errors import InvalidInput, TooLarge
+from hkd_store import folders
+from hkd_store.folders import Written
+from hkd_store.store import Store
+
+JSON_BYTES = 2**20
+# Each hand-over to storage crosses threads, so the socket's small reads are joined first.
+CHUNK_BYTES = 2**20
+BINARY = {"application/octet-stream": {"schema": {"type": "string", "format": "binary"}}}
+
+
+class Body:
+    def __init__(self, request: Request) -> None:
+        self.declared_bytes = int(request.headers.get("content-length", 0))
+        self._stream = request.stream()
+        self._buffer = bytearray()
+
+    async def peek(self, size: int) -> bytes:
+        """The next `size` bytes or what is left, without consuming them."""
+        while len(self._buffer) < size and (chunk := await anext(self._stream, b"")):
+            self._buffer += chunk
+        return bytes(self._buffer[:size])
+
+    async def take(self, size: int) -> bytes:
+        chunk = await self.peek(size)
+        del self._buffer[:size]
+        return chunk
+
+    async def json(self) -> Any:
+        text = await self.take(JSON_BYTES + 1)
+        if len(text) > JSON_BYTES:
+            raise TooLarge("too_large", f"body: JSON may have at most {JSON_BYTES:,} bytes.")
+        try:
+            return json.loads(text)
+        except (ValueError, RecursionError) as error:
+            raise InvalidInput("invalid_json", f"body: it is not JSON. {error}.") from None
+
+
+@dataclass(frozen=True)
+class Upload:
+    folder: Written
+    sha256: str
+
+    @property
+    def key(self) -> str:
+        return f"{self.folder.prefix}/{folders.UPLOAD}"
+
+
+def check_size(store: Store, size: int) -> None:
+    limits = store.settings.limits
+    if size > limits.upload_bytes:
+        raise limits.refusal("upload_bytes", "body")
+
+
+@asynccontextmanager
+async def stored(store: Store, project: str, body: Body) -> AsyncIterator[Upload]:
+    """The body in storage. It is removed again unless the block keeps it."""
+    digest, size = hashlib.sha256(), 0
+
+    async def chunks() -> AsyncIterator[bytes]:
+        nonlocal size
+        while chunk := await body.take(CHUNK_BYTES):
+            size += len(chunk)
+            check_size(store, size)
+            digest.update(chunk)
+            yield chunk
+
+    prefix = await run_in_threadpool(folders.stage_upload, store, project)
+    try:
+        await store.storage.put_stream(f"{prefix}/{folders.UPLOAD}", chunks())
+        await run_in_threadpool(store.storage.make_durable, prefix)
+        yield Upload(Written(prefix, size), digest.hexdigest())
+    finally:
+        await run_in_threadpool(folders.abandon, store, prefix)

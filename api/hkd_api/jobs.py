@@ -1,0 +1,73 @@
+"""/jobs"""
+
+from typing import Annotated
+
+from fastapi import APIRouter, BackgroundTasks, Header, Query, Request, Response
+from fastapi.concurrency import run_in_threadpool
+
+from hkd.resources import Job, JobStatus, Page
+from hkd.spec import Name, parse_spec
+from hkd_api.body import Body
+from hkd_api.dependencies import After, Limit, Project, TheStore
+from hkd_store import jobs
+
+router = APIRouter(prefix="/jobs", tags=["jobs"])
+
+_SPEC = {
+    "schema": {"$ref": "#/components/schemas/JobSpec"},
+    "example": {
+        "teacher": "convnext_tiny.fb_in1k",
+        "student": "mobilenetv2_100",
+        "method": "sfkd",
+        "dataset": "ds_...",
+    },
+}
+
+
+@router.post(
+    "",
+    status_code=202,
+    openapi_extra={"requestBody": {"required": True, "content": {"application/json": _SPEC}}},
+)
+async def submit_job(
+    store: TheStore,
+    project: Project,
+    request: Request,
+    response: Response,
+    afterwards: BackgroundTasks,
+    key: Annotated[Name | None, Header(alias="Idempotency-Key")] = None,
+) -> Job:
+    """The dataset and the models may still be processing. A repeated key gives the same job."""
+    spec = parse_spec(await Body(request).json())
+    job = await run_in_threadpool(jobs.submit, store, project, spec, key)
+    response.headers["Location"] = f"/jobs/{job.id}"
+    afterwards.add_task(store.queue.wake)
+    return job
+
+
+@router.get("")
+def list_jobs(
+    store: TheStore,
+    project: Project,
+    status: JobStatus | None = None,
+    dataset: Annotated[Name | None, Query()] = None,
+    after: After = None,
+    limit: Limit = 100,
+) -> Page[Job]:
+    return jobs.page(store, project, after, limit, status, dataset)
+
+
+@router.get("/{id}")
+def get_job(store: TheStore, project: Project, id: str) -> Job:
+    return jobs.get(store, project, id)
+
+
+@router.post("/{id}/cancel")
+def cancel_job(store: TheStore, project: Project, id: str) -> Job:
+    return jobs.cancel(store, project, id)
+
+
+@router.delete("/{id}", status_code=204)
+def delete_job(store: TheStore, project: Project, id: str) -> None:
+    """Refused while it is queued or running, or such a job uses its student."""
+    jobs.delete(store, project, id)

@@ -1,0 +1,17 @@
+"""The three things that the API and the workers share."""
+
+from hkd_store.database import Database
+from hkd_store.queue import Queue
+from hkd_store.settings import Settings
+from hkd_store.storage import Storage
+
+
+class Store:
+    """Tasks that it adds carry `scope`, and only a worker with the same scope claims them."""
+
+    def __init__(self, settings: Settings, scope: str = "") -> None:
+        self.settings = settings
+        self.scope = scope
+        self.database = Database(settings)
+        self.storage = Storage(settings)
+        self.queue = Queue(settings)

@@ -1,0 +1,78 @@
+"""Finding, listing and locking datasets, models and jobs."""
+
+import re
+from collections.abc import Callable
+from typing import TypeVar
+
+from sqlalchemy import ColumnElement, select
+from sqlalchemy.orm import Session
+
+from hkd.errors import NotFound
+from hkd.resources import Item, Page
+from hkd_store.tables import DatasetRow, JobRow, Kind, ModelRow, ProjectRow, Subject, TaskRow
+
+Row = TypeVar("Row", bound=Subject)
+
+ID = r"^[a-z]+_[0-9a-f]+$"
+_TABLES: dict[Kind, type[Subject]] = {
+    "ingest": DatasetRow,
+    "check_model": ModelRow,
+    "train": JobRow,
+}
+
+
+def lock_project(session: Session, project: str) -> None:
+    """Taken first by whatever adds, ends or deletes work, so that none of those can race.
+
+    Claims, renewals and progress do without it. The order of locks is project, task, subject.
+    """
+    session.get_one(ProjectRow, project, with_for_update={"key_share": True})
+
+
+def lock_task(session: Session, task_id: int) -> TaskRow:
+    return session.get_one(
+        TaskRow, task_id, with_for_update={"key_share": True}, populate_existing=True
+    )
+
+
+def of_task(session: Session, task: TaskRow) -> Subject:
+    return session.get_one(_TABLES[task.kind], (task.project, task.subject))
+
+
+def find(session: Session, table: type[Row], project: str, id: str, field: str = "id") -> Row:
+    # Postgres raises an error for some text, a NUL for one, where it should find nothing.
+    row = session.get(table, (project, id)) if re.fullmatch(ID, id) else None
+    if row is None:
+        raise NotFound(
+            f"{table.noun}_not_found",
+            f"{field}: there is no {table.noun} {id[:200]!r}. GET /{table.noun}s lists their ids.",
+        )
+    return row
+
+
+def find_locked(session: Session, table: type[Row], project: str, id: str) -> tuple[Row, TaskRow]:
+    lock_project(session, project)
+    row = find(session, table, project, id)
+    task = lock_task(session, row.task_id)
+    session.refresh(row)
+    return row, task
+
+
+def page(
+    session: Session,
+    table: type[Row],
+    show: Callable[[Row], Item],
+    project: str,
+    after: str | None,
+    limit: int,
+    *conditions: ColumnElement[bool],
+) -> Page[Item]:
+    """Newest first."""
+    query = select(table).where(table.project == project, *conditions)
+    if after is not None:
+        query = query.where(table.id < after)
+    rows = session.scalars(query.order_by(table.id.desc()).limit(limit + 1)).all()
+    return Page(
+        items=[show(row) for row in rows[:limit]],
+        next=rows[limit - 1].id if len(rows) > limit else None,
+    )

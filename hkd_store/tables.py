@@ -1,0 +1,252 @@
+"""The schema. A change here needs a migration, which also converts the JSON that it affects."""
+
+import secrets
+import time
+from datetime import UTC, datetime
+from typing import Any, ClassVar, Literal
+
+from sqlalchemy import (
+    JSON,
+    BigInteger,
+    DateTime,
+    Dialect,
+    Double,
+    ForeignKey,
+    ForeignKeyConstraint,
+    Index,
+    Integer,
+    MetaData,
+    Text,
+    TypeDecorator,
+    UniqueConstraint,
+    text,
+)
+from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column
+
+from hkd.resources import JobStatus, Phase, UploadStatus
+
+DEFAULT_PROJECT = "default"
+
+Kind = Literal["ingest", "check_model", "train"]
+Lane = Literal["light", "training"]
+TaskState = Literal["waiting", "queued", "running", "succeeded", "failed", "cancelled"]
+Document = dict[str, Any]
+
+# SQLite numbers only a column declared INTEGER, which has 64 bits there.
+Serial = BigInteger().with_variant(Integer(), "sqlite")
+
+
+def now() -> datetime:
+    return datetime.now(UTC)
+
+
+def new_id(prefix: str) -> str:
+    """Ids sort by time, so that a list's order and its cursor are the primary key."""
+    return f"{prefix}_{time.time_ns() // 1000:013x}{secrets.token_hex(4)[:7]}"
+
+
+class Moment(TypeDecorator[datetime]):
+    """A time in UTC. SQLite drops the zone, and Postgres answers in the session's."""
+
+    impl = DateTime(timezone=True)
+    cache_ok = True
+
+    def process_result_value(self, value: datetime | None, dialect: Dialect) -> datetime | None:
+        return value and value.replace(tzinfo=value.tzinfo or UTC).astimezone(UTC)
+
+
+class Table(DeclarativeBase):
+    # Later migrations need a name for every constraint, and SQLite gives none.
+    metadata = MetaData(
+        naming_convention={
+            "pk": "pk_%(table_name)s",
+            "fk": "fk_%(table_name)s_%(column_0_N_name)s",
+            "uq": "uq_%(table_name)s_%(column_0_N_name)s",
+            "ix": "ix_%(table_name)s_%(column_0_N_name)s",
+        }
+    )
+    type_annotation_map: ClassVar = {
+        str: Text,
+        int: BigInteger,
+        float: Double,
+        datetime: Moment,
+        Literal: Text,
+        Document: JSON(none_as_null=True),
+        list[Document]: JSON(none_as_null=True),
+    }
+
+
+class ProjectRow(Table):
+    __tablename__ = "projects"
+
+    id: Mapped[str] = mapped_column(primary_key=True)
+    created_at: Mapped[datetime] = mapped_column(default=now)
+
+
+class TaskRow(Table):
+    """A piece of background work. Its subject's row changes only under this row's lock."""
+
+    __tablename__ = "tasks"
+    __table_args__ = (
+        # Holds live work alone, so that a claim never passes over history.
+        Index(
+            "ix_tasks_claimable",
+            "lane",
+            "scope",
+            "created_at",
+            postgresql_where=text("claimable_at IS NOT NULL"),
+            sqlite_where=text("claimable_at IS NOT NULL"),
+        ),
+        # A reused id would make an old lease good again.
+        {"sqlite_autoincrement": True},
+    )
+
+    id: Mapped[int] = mapped_column(Serial, primary_key=True)
+    project: Mapped[str] = mapped_column(ForeignKey("projects.id"))
+    kind: Mapped[Kind]
+    subject: Mapped[str]
+    """The id of the dataset, model or job."""
+    lane: Mapped[Lane]
+    scope: Mapped[str]
+    """Empty for any worker's work, or the one embedded worker that may claim it."""
+    state: Mapped[TaskState]
+    claimable_at: Mapped[float | None]
+    """By `Clock`. While the task runs, this is when its lease expires."""
+    fence: Mapped[int] = mapped_column(default=0)
+    crashes: Mapped[int] = mapped_column(default=0)
+    """Since the last checkpoint."""
+    worker: Mapped[str | None]
+    created_at: Mapped[datetime] = mapped_column(default=now)
+
+
+class DependencyRow(Table):
+    """A live task needs another's outcome. The row goes when the needing task ends."""
+
+    __tablename__ = "dependencies"
+
+    task_id: Mapped[int] = mapped_column(ForeignKey("tasks.id"), primary_key=True)
+    needs_id: Mapped[int] = mapped_column(ForeignKey("tasks.id"), primary_key=True, index=True)
+    project: Mapped[str] = mapped_column(ForeignKey("projects.id"))
+
+
+class FolderRow(Table):
+    """A prefix in storage. It is listed here before its first file is written."""
+
+    __tablename__ = "folders"
+    __table_args__ = (Index(None, "state", "task_id"),)
+
+    prefix: Mapped[str] = mapped_column(primary_key=True)
+    project: Mapped[str] = mapped_column(ForeignKey("projects.id"))
+    state: Mapped[Literal["staged", "kept", "dropped"]]
+    task_id: Mapped[int | None]
+    """The task whose attempt writes it; none for an upload."""
+    bytes: Mapped[int] = mapped_column(default=0)
+    created_at: Mapped[datetime] = mapped_column(default=now)
+
+
+class Subject(Table):
+    """What datasets, models and jobs have in common. A lookup by id has to name the project."""
+
+    __abstract__ = True
+    noun: ClassVar[str]
+
+    project: Mapped[str] = mapped_column(ForeignKey("projects.id"), primary_key=True, sort_order=-1)
+    id: Mapped[str] = mapped_column(primary_key=True, sort_order=-1)
+    task_id: Mapped[int] = mapped_column(ForeignKey("tasks.id"), unique=True)
+    folder: Mapped[str | None]
+    """What its task published: shards, a weights file or artifacts."""
+    error: Mapped[Document | None]
+    created_at: Mapped[datetime] = mapped_column(default=now)
+
+
+class DatasetRow(Subject):
+    __tablename__ = "datasets"
+    __table_args__ = (Index(None, "project", "digest"), Index(None, "project", "fingerprint"))
+    noun = "dataset"
+
+    name: Mapped[str | None]
+    status: Mapped[UploadStatus]
+    source: Mapped[str | None]
+    upload: Mapped[str | None]
+    """The folder with the archive, until it has been ingested."""
+    fingerprint: Mapped[str | None]
+    """The archive's hash, with the version of hkd that took it."""
+    images_read: Mapped[int] = mapped_column(default=0)
+    digest: Mapped[str | None]
+    summary: Mapped[Document | None]
+
+
+class ModelRow(Subject):
+    __tablename__ = "models"
+    noun = "model"
+
+    name: Mapped[str | None]
+    status: Mapped[UploadStatus]
+    upload: Mapped[str | None]
+    """The folder with the user's file, until it has been converted."""
+    weights_info: Mapped[Document]
+
+
+class JobRow(Subject):
+    __tablename__ = "jobs"
+    __table_args__ = (
+        Index(None, "project", "status", "id"),
+        Index(None, "project", "dataset_id", "id"),
+        UniqueConstraint("project", "idempotency_key"),
+    )
+    noun = "job"
+
+    status: Mapped[JobStatus]
+    dataset_id: Mapped[str]
+    """No foreign key: a finished job outlives its dataset."""
+    idempotency_key: Mapped[str | None]
+    request: Mapped[Document]
+    """The spec as it was submitted."""
+    spec: Mapped[Document]
+    """The spec with its defaults. It is final once all that the job needs is ready."""
+    phase: Mapped[Phase | None]
+    progress: Mapped[Document] = mapped_column(default=dict)
+    attempt: Mapped[int] = mapped_column(default=0)
+    plan: Mapped[Document | None]
+    checkpoint: Mapped[str | None]
+    """The folder with the latest checkpoint, which an earlier attempt may have written."""
+    result: Mapped[Document | None]
+    artifacts: Mapped[list[Document]] = mapped_column(default=list)
+    weights_info: Mapped[Document | None]
+    last_event: Mapped[int] = mapped_column(default=0)
+    """Numbers the events. A global serial would commit out of order, and streams would skip."""
+    progress_event: Mapped[int | None]
+    """The status event that told only of progress, and that the next one replaces."""
+    started_at: Mapped[datetime | None]
+    finished_at: Mapped[datetime | None]
+
+
+class EventRow(Table):
+    __tablename__ = "events"
+    __table_args__ = (
+        ForeignKeyConstraint(
+            ["project", "job_id"], ["jobs.project", "jobs.id"], ondelete="CASCADE"
+        ),
+        UniqueConstraint("project", "job_id", "measured"),
+    )
+
+    project: Mapped[str] = mapped_column(primary_key=True)
+    job_id: Mapped[str] = mapped_column(primary_key=True)
+    seq: Mapped[int] = mapped_column(primary_key=True)
+    type: Mapped[Literal["status", "metric", "log"]]
+    measured: Mapped[str | None]
+    """A metric's phase, kind and step."""
+    data: Mapped[Document]
+    created_at: Mapped[datetime] = mapped_column(default=now)
+
+
+class SharedFileRow(Table):
+    """A file that one job keeps for later jobs on the same data: an adapted teacher, say."""
+
+    __tablename__ = "shared_files"
+
+    project: Mapped[str] = mapped_column(ForeignKey("projects.id"), primary_key=True)
+    digest: Mapped[str] = mapped_column(primary_key=True)
+    key: Mapped[str] = mapped_column(primary_key=True)
+    folder: Mapped[str]
+    created_at: Mapped[datetime] = mapped_column(default=now)

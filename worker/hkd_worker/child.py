@@ -1,0 +1,140 @@
+"""The process that carries out one order. It reaches neither the database nor the storage."""
+
+import os
+import select
+import signal
+import sys
+import threading
+import time
+import traceback
+from collections.abc import Callable
+from multiprocessing.connection import Connection
+from pathlib import Path
+from typing import Any
+
+from hkd.errors import HkdError
+from hkd.resources import Measurement, Phase, Progress
+from hkd_core.host import Stopped
+from hkd_worker import orders
+from hkd_worker.orders import Call, CheckModel, Done, Ending, Ingest, Order, Report, Train
+
+
+class Line:
+    """The child's end of the connection, for any of its threads."""
+
+    def __init__(self, descriptor: int) -> None:
+        self._connection = Connection(descriptor)
+        self._lock = threading.Lock()
+        self.stop_asked = False
+
+    def receive(self) -> Any:
+        return self._connection.recv()
+
+    def send(self, message: Report | Ending) -> None:
+        with self._lock:
+            self._connection.send(message)
+
+    def call(self, method: str, *arguments: Any) -> Any:
+        with self._lock:
+            self._connection.send(Call(method, arguments))
+            return self.receive()
+
+    def watch(self, patience: float) -> None:
+        """End the process group once the supervisor has died, or has stopped renewing."""
+        # A thread blocked in `sys.stdin` would hold its lock, and hang forked loader workers.
+        while select.select([0], [], [], patience)[0] and (signs := os.read(0, 4096)):
+            self.stop_asked |= orders.STOP in signs
+        os.killpg(os.getpid(), signal.SIGKILL)
+
+
+class WorkerHost:
+    """`hkd_core.host.Host`, by way of the supervisor."""
+
+    def __init__(self, line: Line, order: Train) -> None:
+        self._line = line
+        self.scratch, self.cache = order.scratch, order.cache
+
+    def progress(self, phase: Phase, progress: Progress) -> None:
+        self._line.send(Report((phase, progress)))
+
+    def measure(self, measurement: Measurement) -> None:
+        self._line.send(Report(measurement))
+
+    def log(self, message: str) -> None:
+        self._line.send(Report(message))
+
+    def should_stop(self) -> bool:
+        return self._line.stop_asked
+
+    def load_plan(self) -> dict[str, Any] | None:
+        plan: dict[str, Any] | None = self._line.call("load_plan")
+        return plan
+
+    def save_plan(self, plan: dict[str, Any]) -> None:
+        self._line.call("save_plan", plan)
+
+    def load_checkpoint(self) -> Path | None:
+        file: Path | None = self._line.call("load_checkpoint")
+        return file
+
+    def save_checkpoint(self, file: Path) -> None:
+        self._line.call("save_checkpoint", file)
+
+    def load_shared(self, key: str) -> Path | None:
+        file: Path | None = self._line.call("load_shared", key)
+        return file
+
+    def save_shared(self, key: str, file: Path) -> None:
+        self._line.call("save_shared", key, file)
+
+
+def _carry_out(order: Order, line: Line) -> Any:
+    # Each kind imports only its own libraries: ingestion starts without torch.
+    match order:
+        case Ingest(source, out, scratch, limits):
+            from hkd_core.ingest import ingest
+
+            if not isinstance(source, Path):
+                from hkd_core.ingest.sources import fetch
+
+                source = fetch(source, scratch, limits)
+            return ingest(source, out, limits, _now_and_then(line))
+        case CheckModel(upload, info, out):
+            from hkd_core.weights.upload import convert
+
+            return convert(upload, info, out)
+        case Train(spec, dataset, weights, out):
+            # systemd and Slurm signal every process of a service, not only its first.
+            signal.signal(signal.SIGTERM, lambda *_: setattr(line, "stop_asked", True))
+            from hkd_core.job import run_job
+
+            return run_job(spec, dataset, weights, out, WorkerHost(line, order))
+
+
+def _now_and_then(line: Line) -> Callable[[int], None]:
+    due = 0.0
+
+    def report(images_read: int) -> None:
+        nonlocal due
+        if time.monotonic() >= due:
+            due = time.monotonic() + 0.5
+            line.send(Report(images_read))
+
+    return report
+
+
+def main(descriptor: int, patience: float) -> None:
+    line = Line(descriptor)
+    threading.Thread(target=line.watch, args=(patience,), daemon=True).start()
+    try:
+        line.send(Done(_carry_out(line.receive(), line)))
+    except Stopped:
+        line.send(orders.STOPPED)
+    except Exception as error:
+        if not isinstance(error, HkdError) or error.__cause__:
+            traceback.print_exc()
+        line.send(orders.ending_for(error))
+
+
+if __name__ == "__main__":
+    main(int(sys.argv[1]), float(sys.argv[2]))

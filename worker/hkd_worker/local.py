@@ -1,0 +1,59 @@
+"""The workers of `hkd serve`: one process for each GPU, or one for the CPU."""
+
+import os
+import shutil
+import subprocess
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from itertools import takewhile
+from threading import Event, Thread
+
+import structlog
+
+RESTART_SECONDS = 1
+
+log = structlog.get_logger()
+
+
+def gpus() -> list[str]:
+    """What CUDA_VISIBLE_DEVICES calls each usable GPU, found without importing torch."""
+    if (visible := os.environ.get("CUDA_VISIBLE_DEVICES")) is not None:
+        devices = [device.strip() for device in visible.split(",")]
+        return list(takewhile(lambda device: device and not device.startswith("-"), devices))
+    if not shutil.which("nvidia-smi"):
+        return []
+    query = ["nvidia-smi", "--query-gpu=index", "--format=csv,noheader"]
+    found = subprocess.run(query, capture_output=True, text=True, check=False)
+    return found.stdout.split() if found.returncode == 0 else []
+
+
+@contextmanager
+def local_workers() -> Iterator[None]:
+    """Keep the workers running for the duration of the block."""
+    stopping = Event()
+    variables = [{"CUDA_VISIBLE_DEVICES": gpu} for gpu in gpus()] or [{}]
+    threads = [Thread(target=_keep_running, args=(own, stopping)) for own in variables]
+    for thread in threads:
+        thread.start()
+    try:
+        yield
+    finally:
+        stopping.set()
+        for thread in threads:
+            thread.join()
+
+
+def _keep_running(variables: dict[str, str], stopping: Event) -> None:
+    while not stopping.is_set():
+        # Leaving this block closes the worker's standard input, and waits for it to stop.
+        with subprocess.Popen(
+            [sys.executable, "-P", "-m", "hkd_worker.main"],
+            stdin=subprocess.PIPE,
+            env=os.environ | variables,
+            start_new_session=True,
+        ) as worker:
+            while worker.poll() is None:
+                if stopping.wait(RESTART_SECONDS):
+                    return
+        log.warning("a worker exited; starting another", code=worker.returncode)

@@ -1,0 +1,77 @@
+"""The supervisor's handle on a child process and on whatever that process starts."""
+
+import os
+import signal
+import subprocess
+import sys
+import threading
+from contextlib import suppress
+from multiprocessing import Pipe
+from typing import TextIO
+
+from hkd_core.process import ENVIRONMENT
+from hkd_worker.orders import Interrupted
+
+# -P keeps a user's `torch.py` or `hkd/` in the working folder from being imported.
+COMMAND = [sys.executable, "-P", "-m", "hkd_worker.child"]
+
+
+class Child:
+    def __init__(self, patience: float, output: TextIO) -> None:
+        self.connection, theirs = Pipe()
+        inherited = {name: value for name, value in os.environ.items() if not _is_secret(name)}
+        with theirs:
+            self._process = subprocess.Popen(
+                [*COMMAND, str(theirs.fileno()), str(patience)],
+                stdin=subprocess.PIPE,
+                stdout=output,
+                stderr=output,
+                bufsize=0,
+                pass_fds=[theirs.fileno()],
+                env=ENVIRONMENT | inherited,
+                start_new_session=True,
+            )
+        self.pid = self._process.pid
+        self._reaper = threading.Thread(target=self._reap, daemon=True)
+        self._reaper.start()
+
+    def tell(self, sign: bytes) -> None:
+        assert self._process.stdin is not None
+        with suppress(BrokenPipeError):
+            self._process.stdin.write(sign)
+
+    def kill(self) -> None:
+        self._process.kill()
+
+    def finish(self, grace: float) -> None:
+        """Wait up to `grace` seconds for the process to exit, and then leave nothing of it."""
+        self._reaper.join(grace)
+        self.kill()
+        self._reaper.join()
+
+    def close(self) -> None:
+        self.connection.close()
+        assert self._process.stdin is not None
+        self._process.stdin.close()
+
+    def death(self) -> Interrupted:
+        """Why the process ended without a word."""
+        self.finish(grace=5)
+        code = self._process.returncode
+        if code == -signal.SIGKILL:
+            cause = "Its process was killed, which most often means that memory ran out."
+        elif code < 0:
+            cause = f"Its process was ended by a signal: {signal.strsignal(-code)}."
+        else:
+            cause = f"Its process exited with code {code}; the worker's log has the details."
+        return Interrupted(cause, crashed=True)
+
+    def _reap(self) -> None:
+        self._process.wait()
+        # Loader workers outlive a killed parent, and would hold the connection open.
+        with suppress(ProcessLookupError, PermissionError):
+            os.killpg(self.pid, signal.SIGKILL)
+
+
+def _is_secret(name: str) -> bool:
+    return name in ("HKD_API_KEY", "HKD_DATABASE_URL", "HKD_BROKER_URL")

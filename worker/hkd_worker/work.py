@@ -1,0 +1,133 @@
+"""Each kind of task, on the supervisor's side: its order, its reports and its publication."""
+
+import hashlib
+from pathlib import Path
+from typing import Any, Protocol
+
+from hkd.resources import Artifact, DatasetSummary, Result, WeightsInfo
+from hkd.sources import parse_source
+from hkd_core.weights.file import read_info
+from hkd_store import attempts, datasets, folders, models
+from hkd_store.tables import Document, Kind
+from hkd_worker.attempt import Attempt
+from hkd_worker.orders import CheckModel, Ingest, Order, Train
+
+
+class Work(Protocol):
+    def __init__(self, attempt: Attempt) -> None: ...
+
+    @property
+    def order(self) -> Order: ...
+
+    def record(self, reports: list[Any]) -> None: ...
+
+    def publish(self, result: Any) -> None: ...
+
+
+class Ingestion:
+    def __init__(self, attempt: Attempt) -> None:
+        self._attempt = attempt
+        row, settings = attempt.do(datasets.claimed), attempt.store.settings
+        self.order = Ingest(
+            attempt.fetch(row.upload) / folders.UPLOAD
+            if row.upload
+            else parse_source(str(row.source), settings.import_roots),
+            attempt.folder("out"),
+            attempt.folder("work"),
+            settings.limits,
+        )
+
+    def record(self, images_read: list[int]) -> None:
+        self._attempt.do(datasets.report_progress, images_read[-1])
+
+    def publish(self, summary: DatasetSummary) -> None:
+        with self._attempt.stored("shards", _named_files(self.order.out)) as shards:
+            self._attempt.do(datasets.publish, shards, summary)
+
+
+class ModelCheck:
+    def __init__(self, attempt: Attempt) -> None:
+        self._attempt = attempt
+        row = attempt.do(models.claimed)
+        self.order = CheckModel(
+            attempt.fetch(str(row.upload)) / folders.UPLOAD,
+            WeightsInfo.model_validate(row.weights_info),
+            attempt.scratch / folders.WEIGHTS,
+        )
+
+    def record(self, reports: list[Any]) -> None:
+        """A check takes seconds, and reports nothing."""
+
+    def publish(self, info: WeightsInfo) -> None:
+        with self._attempt.stored("weights", [(folders.WEIGHTS, self.order.out)]) as weights:
+            self._attempt.do(models.publish, weights, info)
+
+
+class Training:
+    """The `load_` and `save_` methods answer those of the child's host."""
+
+    def __init__(self, attempt: Attempt) -> None:
+        self._attempt = attempt
+        self._start = start = attempt.do(attempts.start)
+        self._plan, self._checkpoint = start.plan, start.checkpoint
+        cache = attempt.store.settings.home / "cache" / attempt.lease.project
+        cache.mkdir(parents=True, exist_ok=True)
+        self.order = Train(
+            start.spec,
+            attempt.fetch(start.dataset),
+            {id: attempt.fetch(folder) / name for id, (folder, name) in start.weights.items()},
+            attempt.folder("out"),
+            attempt.folder("work"),
+            cache,
+        )
+
+    def record(self, reports: list[attempts.Report]) -> None:
+        shown = [self._attempt.for_users(it) if isinstance(it, str) else it for it in reports]
+        self._attempt.do(attempts.record, shown)
+
+    def load_plan(self) -> Document | None:
+        return self._plan
+
+    def save_plan(self, plan: Document) -> None:
+        self._attempt.do(attempts.save_plan, plan)
+        self._plan = plan
+
+    def load_checkpoint(self) -> Path | None:
+        return self._fetch(self._checkpoint, folders.CHECKPOINT)
+
+    def save_checkpoint(self, file: Path) -> None:
+        with self._attempt.stored("checkpoint", [(folders.CHECKPOINT, file)]) as checkpoint:
+            self._attempt.do(attempts.save_checkpoint, checkpoint)
+        self._checkpoint = checkpoint.prefix
+        self._attempt.collect()
+
+    def load_shared(self, key: str) -> Path | None:
+        folder = self._attempt.do(attempts.find_shared, self._start.digest, key)
+        return self._fetch(folder, folders.SHARED)
+
+    def save_shared(self, key: str, file: Path) -> None:
+        with self._attempt.stored("shared", [(folders.SHARED, file)]) as shared:
+            self._attempt.do(attempts.save_shared, self._start.digest, key, shared)
+
+    def publish(self, result: Result) -> None:
+        files = _named_files(self.order.out)
+        artifacts = [_describe(file) for _, file in files]
+        student = read_info(self.order.out / attempts.STUDENT_WEIGHTS)
+        with self._attempt.stored("artifacts", files) as folder:
+            self._attempt.do(attempts.publish, folder, artifacts, result, student)
+
+    def _fetch(self, folder: str | None, name: str) -> Path | None:
+        return self._attempt.fetch(folder) / name if folder else None
+
+
+WORK: dict[Kind, type[Work]] = {"ingest": Ingestion, "check_model": ModelCheck, "train": Training}
+
+
+def _named_files(folder: Path) -> list[tuple[str, Path]]:
+    return [(file.name, file) for file in sorted(folder.iterdir())]
+
+
+def _describe(file: Path) -> Artifact:
+    with file.open("rb") as content:
+        sha256 = hashlib.file_digest(content, "sha256").hexdigest()
+    return Artifact(name=file.name, bytes=file.stat().st_size, sha256=sha256)

@@ -1,0 +1,120 @@
+"""A worker: one thread for each lane, woken by Celery or by the clock."""
+
+import os
+import secrets
+import shutil
+import socket
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from threading import Event, Thread
+from typing import TextIO, get_args
+
+import structlog
+
+from hkd_store import folders, leases
+from hkd_store.database import Unavailable
+from hkd_store.store import Store
+from hkd_store.tables import Lane
+from hkd_worker import scratch
+from hkd_worker.attempt import Attempt
+from hkd_worker.supervisor import Supervisor
+
+TIDY_SECONDS = 60
+EMBEDDED = "embedded-"
+
+log = structlog.get_logger()
+
+
+def new_scope() -> str:
+    """A scope for an embedded service. Its worker takes the same name."""
+    return f"{EMBEDDED}{secrets.token_hex(8)}"
+
+
+class Worker:
+    def __init__(self, store: Store, output: TextIO) -> None:
+        """Children write to `output`."""
+        self._store = store
+        self._output = output
+        self._name = store.scope or f"{socket.gethostname()}-{os.getpid()}-{secrets.token_hex(4)}"
+        self._scratch_root = store.settings.home / "scratch"
+        self._stopping = Event()
+        self._alarms = {lane: Event() for lane in get_args(Lane)}
+
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        """Work for the block's duration. What is left is handed back or, in a scope, cancelled."""
+        with scratch.own(self._scratch_root, self._name) as folder:
+            threads = [Thread(target=self._serve, args=(lane, folder)) for lane in self._alarms]
+            threads.append(Thread(target=self._tidy))
+            # Never joined: it holds no work, and a dead broker would keep it from stopping.
+            listener = Thread(target=self._store.queue.listen, args=(self._wake, self._name))
+            for thread in (*threads, listener):
+                thread.daemon = True
+                thread.start()
+            log.info("worker ready", name=self._name)
+            try:
+                yield
+            finally:
+                self._stopping.set()
+                self._wake()
+                for thread in threads:
+                    thread.join()
+                if self._store.scope:
+                    leases.cancel_scope(self._store, self._store.scope)
+                    folders.collect(self._store)
+
+    def _wake(self) -> None:
+        for alarm in self._alarms.values():
+            alarm.set()
+
+    def _serve(self, lane: Lane, folder: Path) -> None:
+        settings, alarm = self._store.settings, self._alarms[lane]
+        while not self._stopping.is_set():
+            try:
+                if not self._take_one(lane, folder):
+                    alarm.wait(settings.poll_seconds)
+            except Unavailable as error:
+                log.warning("waiting for the database", cause=str(error.__cause__))
+                self._wait_for_database()
+            except Exception:
+                log.exception("a lane failed", lane=lane)
+                self._stopping.wait(settings.poll_seconds)
+            alarm.clear()
+
+    def _take_one(self, lane: Lane, folder: Path) -> bool:
+        lease = leases.claim(self._store, lane, self._name)
+        if lease is None:
+            return False
+        with TemporaryDirectory(dir=folder) as own:
+            attempt = Attempt(self._store, lease, Path(own))
+            Supervisor(attempt, self._stopping, self._output).run()
+        # Its end may have freed a job that was waiting.
+        self._wake()
+        attempt.collect()
+        return True
+
+    def _wait_for_database(self) -> None:
+        settings = self._store.settings
+        while not self._stopping.wait(settings.poll_seconds):
+            with suppress(Unavailable):
+                self._store.database.ping()
+                break
+        # Leases that ran out in the outage are their holders' to renew, not crashes to claim.
+        self._stopping.wait(2 * settings.renew_seconds)
+
+    def _tidy(self) -> None:
+        """Clear up after processes that were killed."""
+        while True:
+            try:
+                for folder in scratch.abandoned(self._scratch_root):
+                    if folder.name.startswith(EMBEDDED):
+                        leases.cancel_scope(self._store, folder.name)
+                    shutil.rmtree(folder, ignore_errors=True)
+                folders.expire_uploads(self._store)
+                folders.collect(self._store)
+            except Exception as error:
+                log.warning("could not tidy up", cause=repr(error))
+            if self._stopping.wait(TIDY_SECONDS):
+                return
