@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import closing
+from itertools import chain
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -12,7 +13,8 @@ from hkd_core.ingest.classes import settle_classes
 from hkd_core.ingest.copies import note_copies
 from hkd_core.ingest.folders import label_by_folder
 from hkd_core.ingest.holdout import make_val
-from hkd_core.ingest.ledger import Ledger, open_ledger
+from hkd_core.ingest.labels import label_by_tables
+from hkd_core.ingest.ledger import Ledger, any_image, note_images, open_ledger
 from hkd_core.ingest.manifest import write_manifest
 from hkd_core.ingest.notes import Notes
 from hkd_core.ingest.scan import Scan
@@ -40,7 +42,7 @@ def ingest(
         write_shards(scan, out, ledger, limits, notes, progress)
         try:
             classes = _label(ledger, scan, notes)
-            made: list[SplitName] = [] if _any(ledger, "split = 'val'") else ["val"]
+            made: list[SplitName] = [] if any_image(ledger, "split = 'val'") else ["val"]
             if made:
                 make_val(ledger, notes)
         except InvalidInput as error:
@@ -53,15 +55,22 @@ def ingest(
 
 def _label(ledger: Ledger, scan: Scan, notes: Notes) -> list[str]:
     """Give each image its split and label, and return the classes."""
-    if not _any(ledger, "true"):
+    if not any_image(ledger):
         raise InvalidInput(
             "no_images",
             "dataset: it holds no readable image. Send class folders of JPEG, PNG or other "
             "ordinary images, with no archive inside the archive.",
         )
-    label_by_folder(ledger, notes)
-    return settle_classes(ledger, [], False, notes)
-
-
-def _any(ledger: Ledger, condition: str) -> bool:
-    return ledger.execute(f"SELECT 1 FROM images WHERE {condition} LIMIT 1").fetchone() is not None
+    if scan.parquet_classes:
+        note_images(ledger, "split IS NULL", notes, "Images beside the Parquet files were left out")
+        # A lone file is training data, whatever it is called.
+        ledger.execute(
+            "UPDATE images SET split = 'train' WHERE split NOT NULL "
+            "AND (SELECT count(DISTINCT split) FROM images) = 1"
+        )
+        lists = (classes for _, classes in sorted(scan.parquet_classes.items()))
+        return settle_classes(ledger, list(dict.fromkeys(chain(*lists))), notes, typed=True)
+    typed = bool(scan.tables) and label_by_tables(ledger, scan.tables, notes)
+    if not typed:
+        label_by_folder(ledger, notes)
+    return settle_classes(ledger, [], notes, typed=typed)

@@ -6,20 +6,21 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 
 from hkd.errors import InvalidInput, listing
-from hkd_core.ingest.ledger import Ledger
+from hkd_core.ingest.ledger import Ledger, leave_out, note_images
 from hkd_core.ingest.notes import Notes, printable
 
 MAX_CLASSES = 100_000
 TINY_CLASS = 5
 
 _LONGEST_NAME = 200
+_SPACES = re.compile(r"(?:[^\S\r\n]|[\u200b\ufeff])+")
 # Images of each class in each split.
 _Census = dict[str, Counter[str]]
 
 
 def tidy(text: str) -> str:
-    """macOS writes an accent as a character of its own, where other systems compose it."""
-    return unicodedata.normalize("NFC", text).strip()
+    """Without the differences that nobody can see: kinds of space, and macOS's split accents."""
+    return _SPACES.sub(" ", unicodedata.normalize("NFC", text)).strip()
 
 
 def fold(text: str) -> str:
@@ -34,11 +35,14 @@ def too_many_classes() -> InvalidInput:
     )
 
 
-def settle_classes(ledger: Ledger, declared: Sequence[str], typed: bool, notes: Notes) -> list[str]:
+def settle_classes(
+    ledger: Ledger, declared: Sequence[str], notes: Notes, *, typed: bool
+) -> list[str]:
     """The classes in output order: those `declared`, then the others sorted.
 
     Labels that were `typed` row by row are one class whatever their letter case.
     """
+    _settle_unlabelled(ledger, notes)
     if not declared:
         _merge_spellings(ledger, typed, notes)
     census = _census(ledger)
@@ -55,7 +59,7 @@ def settle_classes(ledger: Ledger, declared: Sequence[str], typed: bool, notes: 
             raise InvalidInput(
                 "bad_class_name",
                 f"dataset: the class '{printable(name)}' needs a name of 1 to {_LONGEST_NAME} "
-                "characters on one line. Rename it, or close the quote in its labels file.",
+                "characters, none of them a control character. Rename it.",
             )
         count = census[name]["train"]
         if count == 0:
@@ -63,6 +67,19 @@ def settle_classes(ledger: Ledger, declared: Sequence[str], typed: bool, notes: 
         elif count < TINY_CLASS:
             notes.add(f"Classes with fewer than {TINY_CLASS} training images", f"{name} ({count})")
     return classes
+
+
+def _settle_unlabelled(ledger: Ledger, notes: Notes) -> None:
+    """Afterwards, an image has a label exactly if it is in train, val or test."""
+    blank = "(label IS NULL OR lower(label) IN ('unlabelled', 'unlabeled'))"
+    topic = "Images of val or test without a label were left out"
+    leave_out(ledger, f"split IN ('val', 'test') AND {blank}", notes, topic)
+    topic = "Images with an empty label are used as unlabelled"
+    note_images(ledger, "split = 'train' AND label IS NULL", notes, topic)
+    ledger.execute(
+        "UPDATE images SET split = 'unlabelled', label = NULL "
+        f"WHERE split = 'unlabelled' OR (split = 'train' AND {blank})"
+    )
 
 
 def _census(ledger: Ledger) -> _Census:
@@ -112,9 +129,8 @@ def _check_held_out(
             f"({_listing(sorted(trained))}). Give each class one name in all splits.",
         )
     # `test/unknown/`: the way to hand unlabelled images to a loader that wants class folders.
-    for (path,) in ledger.execute("SELECT path FROM images WHERE split = ?", (split,)):
-        notes.add(f"The {split} split was left out, as its one class is not in train", path)
-    ledger.execute("UPDATE images SET split = NULL WHERE split = ?", (split,))
+    topic = f"The {split} split was left out, as its one class is not in train"
+    leave_out(ledger, f"split = '{split}'", notes, topic)
 
 
 def _too_few(trained: set[str]) -> InvalidInput:

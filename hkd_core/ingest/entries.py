@@ -40,6 +40,8 @@ _DAMAGE = (
     zlib.error,
     lzma.LZMAError,
     EOFError,
+    RecursionError,
+    ValueError,
     OSError,
 )
 

@@ -21,11 +21,13 @@ _OUTSIDE_CLASSES = (
 
 
 def label_by_folder(ledger: Ledger, notes: Notes) -> None:
-    """Set each image's split and label."""
-    query = "SELECT DISTINCT folder FROM images LIMIT ?"
+    """Place each image that is not yet in a split."""
+    query = "SELECT DISTINCT folder FROM images WHERE split IS NULL LIMIT ?"
     folders = {_parts(name) for (name,) in ledger.execute(query, (3 * MAX_CLASSES + 1,))}
     if len(folders) > 3 * MAX_CLASSES:
         raise too_many_classes()
+    if not folders:
+        return
     places, outside = _place(folders, notes)
     labels = _labels(places, notes)
 
@@ -38,10 +40,12 @@ def label_by_folder(ledger: Ledger, notes: Notes) -> None:
         ledger.execute("INSERT INTO folders VALUES (?, ?, ?, ?)", ("/".join(folder), *row))
     ledger.execute(
         "UPDATE images SET (split, label) = "
-        "(SELECT split, label FROM folders WHERE folders.folder = images.folder)"
+        "(SELECT split, label FROM folders WHERE folders.folder = images.folder) "
+        "WHERE split IS NULL"
     )
-    query = "SELECT fault, path FROM images JOIN folders USING (folder) WHERE fault NOT NULL"
-    for fault, path in ledger.execute(query):
+    for fault, path in ledger.execute(
+        "SELECT fault, path FROM images JOIN folders USING (folder) WHERE images.split IS NULL"
+    ):
         notes.add(fault, path)
 
 

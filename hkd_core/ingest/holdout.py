@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from itertools import groupby
 
 from hkd.errors import InvalidInput
-from hkd_core.ingest.ledger import Ledger
+from hkd_core.ingest.ledger import Ledger, leave_out
 from hkd_core.ingest.notes import Notes
 
 VAL_SHARE = 0.15
@@ -58,9 +58,7 @@ def make_val(ledger: Ledger, notes: Notes) -> None:
     in_held = "id IN (SELECT id FROM units JOIN held USING (unit))"
     ledger.execute(f"UPDATE images SET split = 'val' WHERE split = 'train' AND {in_held}")
     leaks = f"split = 'unlabelled' AND {in_held}"
-    for (path,) in ledger.execute(f"SELECT path FROM images WHERE {leaks}"):
-        notes.add("Unlabelled images were left out, as their copy or group is in val", path)
-    ledger.execute(f"UPDATE images SET split = NULL WHERE {leaks}")
+    leave_out(ledger, leaks, notes, "Unlabelled images with a copy or group in val were left out")
 
 
 def _find_units(ledger: Ledger) -> None:

@@ -3,6 +3,8 @@
 import sqlite3
 from pathlib import Path
 
+from hkd_core.ingest.notes import Notes
+
 Ledger = sqlite3.Connection
 
 _SCHEMA = """
@@ -23,6 +25,7 @@ CREATE TABLE images (
     picture BLOB NOT NULL,  -- a hash of the decoded pixels, which copies share
     sha256 BLOB NOT NULL    -- of the file
 );
+CREATE TABLE broken (path TEXT NOT NULL);
 """
 
 
@@ -30,3 +33,17 @@ def open_ledger(scratch: Path) -> Ledger:
     ledger = sqlite3.connect(scratch / "ledger.sqlite")
     ledger.executescript(_SCHEMA)
     return ledger
+
+
+def any_image(ledger: Ledger, condition: str = "true") -> bool:
+    return ledger.execute(f"SELECT 1 FROM images WHERE {condition} LIMIT 1").fetchone() is not None
+
+
+def note_images(ledger: Ledger, condition: str, notes: Notes, topic: str) -> None:
+    for (path,) in ledger.execute(f"SELECT path FROM images WHERE {condition}"):
+        notes.add(topic, path)
+
+
+def leave_out(ledger: Ledger, condition: str, notes: Notes, topic: str) -> None:
+    note_images(ledger, condition, notes, topic)
+    ledger.execute(f"UPDATE images SET split = NULL WHERE {condition}")

@@ -9,7 +9,7 @@ from hkd.errors import TooLarge
 from hkd.limits import Limits
 from hkd_core.ingest.entries import Entry, Tally, entries
 from hkd_core.ingest.notes import Notes, printable
-from hkd_core.ingest.shards import BROKEN, Sample
+from hkd_core.ingest.shards import Sample
 
 IMAGE_SUFFIX = re.compile(
     r"\.(jpe?g|jpe|jfif|png|webp|bmp|gif|tiff?|p[bgpn]m|avif|jp2|j2k)$", re.IGNORECASE
@@ -38,8 +38,8 @@ class Scan:
         self._notes = notes
         self.tables: dict[str, Path] = {}
         """Local copies of the files that may hold labels, by their path in the source."""
-        self.parquet_classes: list[str] | None = None
-        """The classes that Parquet files declare; None when no image came from one."""
+        self.parquet_classes: dict[str, list[str]] = {}
+        """The classes that each Parquet file of images declares, if any."""
 
     def __iter__(self) -> Iterator[Sample]:
         rows = Tally(self._limits)
@@ -54,7 +54,7 @@ class Scan:
             elif _TABLE.search(entry.path):
                 self.tables[entry.path] = self._copy(content, f"table-{len(self.tables)}")
             elif IMAGE_SUFFIX.search(entry.path):
-                self._notes.add(BROKEN, entry.path)
+                yield Sample(entry.path, head)
             elif not _PAPERWORK.search(entry.path):
                 self._notes.add("Files in no supported image format were left out", entry.path)
 
@@ -63,12 +63,9 @@ class Scan:
         from hkd_core.ingest.parquet import ParquetImages
 
         images = ParquetImages(path, self._copy(content, "parquet"), self._notes)
-        for sample in images.samples(rows):
-            if self.parquet_classes is None:
-                self.parquet_classes = []
-            yield sample
-        if self.parquet_classes is not None:
-            self.parquet_classes = list(dict.fromkeys(self.parquet_classes + images.classes))
+        yield from images.samples(rows)
+        if images.classes is not None:
+            self.parquet_classes[path] = images.classes
 
     def _copy(self, content: Iterable[bytes], name: str) -> Path:
         with (self._scratch / name).open("wb") as file:

@@ -16,13 +16,13 @@ from hkd_core.ingest.ledger import Ledger
 from hkd_core.ingest.notes import Notes, printable
 
 SHARD_BYTES = 256 << 20
-BROKEN = "Broken or unreadable images were left out"
 
 _BATCH_IMAGES = 256
 _BATCH_BYTES = 2 << 20
 # Below this size, decoding is mostly Python, and threads only contend for the interpreter.
 _THREADED_BYTES = 8 << 10
-_THREADS = min(8, os.cpu_count() or 1)
+# Each may hold a picture of the largest size.
+_THREADS = min(4, os.cpu_count() or 1)
 _HASHED_ROWS = 256
 
 
@@ -60,7 +60,8 @@ def write_shards(
         with (out / shard_name(shard)).open("ab" if offset else "wb") as file:
             for (path, data, *placing), facts in batch:
                 if facts is None:
-                    notes.add(BROKEN, path)
+                    notes.add("Broken or unreadable images were left out", path)
+                    ledger.execute("INSERT INTO broken VALUES (?)", (path,))
                     continue
                 folder = path.rpartition("/")[0]
                 rows.append((path, folder, *placing, shard, offset, len(data), *facts))
