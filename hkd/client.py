@@ -14,7 +14,7 @@ import httpx
 from httpx_sse import EventSource
 
 from hkd.connection import Answer, Connection, Unreachable
-from hkd.errors import Conflict, HkdError, InvalidInput
+from hkd.errors import Conflict, HkdError, InvalidInput, TooLarge
 from hkd.packing import PackedFolder, read_chunks
 from hkd.resources import Artifact, Dataset, Event, Job, JobStatus, Metric, Model, Page
 from hkd.spec import JobSpec, parse_spec
@@ -99,7 +99,14 @@ class Client:
             mean=mean,
             std=std,
         )
-        return self._upload(Model, "/models", query, path, progress)
+        try:
+            return self._upload(Model, "/models", query, path, progress)
+        except httpx.InvalidURL:
+            raise TooLarge(
+                "too_large",
+                "classes: the names pass the 64 kB that this client can put in an address. "
+                "Shorten them, or send the file with curl.",
+            ) from None
 
     def submit(
         self,
@@ -109,7 +116,6 @@ class Client:
         **fields: Any,
     ) -> Job:
         """Queue a job, given as a spec, as keywords, or both. A retry never makes a second one."""
-        # Whole, because a default may be what tells the methods apart.
         given = spec.model_dump() if isinstance(spec, JobSpec) else spec or {}
         body = parse_spec({**given, **fields}).model_dump(mode="json")
         headers = {"Idempotency-Key": idempotency_key or uuid.uuid4().hex}

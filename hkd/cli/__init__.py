@@ -1,20 +1,57 @@
 """The `hkd` command."""
 
+import io
+import signal
 import sys
+from importlib.metadata import version
+from typing import Annotated, NoReturn
 
 import typer
 
-from hkd.cli import service
+from hkd.cli import datasets, distill, jobs, models, service
+from hkd.cli.terminal import err, plain
 from hkd.errors import HkdError
 
-app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+app = typer.Typer(
+    no_args_is_help=True,
+    add_completion=False,
+    # Its tracebacks show local variables, the key among them.
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+app.command()(distill.distill)
+app.command()(models.architectures)
 app.command()(service.serve)
 app.command()(service.worker)
 app.command()(service.migrate)
+app.add_typer(jobs.app, name="jobs")
+app.add_typer(datasets.app, name="datasets")
+app.add_typer(models.app, name="models")
+
+
+@app.callback(invoke_without_command=True)
+def hkd(show: Annotated[bool, typer.Option("--version", help="Show the version.")] = False) -> None:
+    """Knowledge distillation as a service: any teacher, any student, a verified ONNX file."""
+    if show:
+        print(f"hkd {version('hkd')}")
+        raise typer.Exit
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # A class name that a legacy encoding lacks must not cost the summary.
+        sys.stdout.reconfigure(errors="backslashreplace")
+    # `kill` and `timeout` get the tidy end that Ctrl-C does.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         app(prog_name="hkd")
     except HkdError as error:
-        sys.exit(f"Error: {error}")
+        _fail(error.message)
+    except OSError as error:
+        _fail(f"{error.filename}: {error.strerror}." if error.filename else str(error))
+
+
+def _fail(message: str) -> NoReturn:
+    err.print(plain("Error: ", "bold red") + plain(" ".join(message.splitlines())))
+    sys.exit(1)

@@ -1,0 +1,16 @@
+"""Which service a command talks to."""
+
+from contextlib import AbstractContextManager
+
+from hkd.cli.embedded import embedded_service
+from hkd.client import Client
+from hkd.settings import ClientSettings
+
+
+def is_embedded() -> bool:
+    return ClientSettings().url is None
+
+
+def connect() -> AbstractContextManager[Client]:
+    """The service at `HKD_URL`, else one on this machine's `HKD_HOME` for the duration."""
+    return embedded_service() if is_embedded() else Client()

@@ -1,0 +1,128 @@
+"""`hkd distill`: from a folder of images to a downloaded student."""
+
+import shlex
+from pathlib import Path
+from tempfile import TemporaryFile
+from typing import Annotated
+
+import typer
+
+from hkd.cli import summary
+from hkd.cli.connect import connect, is_embedded
+from hkd.cli.data import DataArgument, locate, prepare
+from hkd.cli.options import JsonOption
+from hkd.cli.spec_file import gather
+from hkd.cli.terminal import note, warn
+from hkd.cli.watch import watch
+from hkd.client import Client
+from hkd.connection import Unreachable
+from hkd.defaults import resolve
+from hkd.errors import InvalidInput
+from hkd.resources import Dataset, Job, WeightsInfo
+from hkd.spec import METHODS, JobSpec, parse_spec
+
+_IDS = ("mdl_", "job_")
+_NAME = "A timm name, or the id of an uploaded model or of a finished job."
+
+
+def distill(
+    data: DataArgument,
+    out: Annotated[Path, typer.Option(metavar="DIR", help="The folder for the student's files.")],
+    teacher: Annotated[str | None, typer.Option(metavar="NAME", help=_NAME)] = None,
+    student: Annotated[str | None, typer.Option(metavar="NAME", help=_NAME)] = None,
+    method: Annotated[
+        str | None, typer.Option(metavar="NAME", help=f"One of {', '.join(METHODS)}.")
+    ] = None,
+    sets: Annotated[
+        list[str] | None,
+        typer.Option("--set", metavar="A.B=V", help="Any field of the job: training.epochs=20."),
+    ] = None,
+    spec_file: Annotated[
+        Path | None,
+        typer.Option("--spec", metavar="FILE", help="A job in JSON or YAML. Options override it."),
+    ] = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Train a student on DATA, show its progress and download it.
+
+    Uses the service at HKD_URL, or else runs one for the duration.
+    """
+    names = {"teacher": teacher, "student": student, "method": method}
+    spec = parse_spec({**gather(spec_file, names, sets or []), "dataset": "DATA"})
+    ids = [m.name for m in (spec.teacher, spec.student) if m and m.name.startswith(_IDS)]
+    if not ids:
+        resolve(spec, None, {})
+    located = locate(data)
+    _check_writable(out)
+    with connect() as client:
+        if ids:
+            _check_with_weights(client, spec, ids)
+        dataset = prepare(client, located)
+        _print_dataset(dataset)
+        job = client.submit(spec, dataset=dataset.id)
+        try:
+            _print_plan(job)
+            job = watch(client, job)
+            files = client.download(job.id, out)
+        except (KeyboardInterrupt, Unreachable, OSError):
+            for line in _fate(client, job, out).splitlines():
+                note(line)
+            raise
+    summary.print_outcome(job, files, as_json)
+
+
+def _check_writable(out: Path) -> None:
+    """Learn now, not after hours of training, that the files would have nowhere to go."""
+    out = out.expanduser().absolute()
+    nearest = next(folder for folder in (out, *out.parents) if folder.exists())
+    try:
+        TemporaryFile(dir=nearest).close()
+    except OSError as error:
+        raise InvalidInput(
+            "invalid_option", f"--out: cannot write in {nearest} ({error.strerror})."
+        ) from None
+
+
+def _check_with_weights(client: Client, spec: JobSpec, ids: list[str]) -> None:
+    weights = {}
+    for name in ids:
+        if name.startswith("mdl_"):
+            model = client.wait(client.model(name))
+            architecture, size = model.architecture, model.image_size
+        else:
+            earlier = client.job(name)
+            if earlier.status != "succeeded":
+                raise InvalidInput(
+                    "invalid_spec", f"{name} has no student: its status is {earlier.status}."
+                )
+            architecture, size = earlier.spec.student.name, earlier.spec.training.image_size
+        # Classes only matter against a dataset, which is the service's check.
+        weights[name] = WeightsInfo(architecture=architecture, classes=[], image_size=size)
+    # Only the service knows the architecture of a student that itself began from an id.
+    if not any(info.architecture.startswith(_IDS) for info in weights.values()):
+        resolve(spec, None, weights)
+
+
+def _print_dataset(dataset: Dataset) -> None:
+    note(f"Dataset {dataset.id}: {len(dataset.classes)} classes; {summary.splits(dataset)}")
+    for warning in dataset.warnings:
+        warn(warning)
+
+
+def _print_plan(job: Job) -> None:
+    note(f"Job {job.id}: {summary.pair(job.spec)}")
+    if schedule := summary.schedule(job.spec):
+        note(f"Training: {schedule}")
+    note(f"Augmentation: {summary.augmentation(job.spec)}")
+    if job.spec.training.augment.flip:
+        note("If a mirror image can have another label, use --set training.augment.flip=false")
+
+
+def _fate(client: Client, job: Job, out: Path) -> str:
+    """What becomes of a job that this command stops following."""
+    way_back = f"To get its files: hkd jobs watch {job.id} --out {shlex.quote(str(out))}"
+    if not is_embedded():
+        return f"{job.id} was left to run. To stop it: hkd jobs cancel {job.id}\n{way_back}"
+    if client.job(job.id).status == "succeeded":
+        return f"{job.id} has finished. {way_back}"
+    return f"{job.id} is cancelled, as its service ends with this command."

@@ -1,0 +1,85 @@
+"""The commands against the real service."""
+
+import json
+import signal
+import subprocess
+
+import pytest
+import timm
+import torch
+
+from tests.support.images import write_folder
+from tests.support.stack import HKD, environment, running
+
+TINY = ["--student=test_resnet", "--set=student.pretrained=false", "--set=training.image_size=32"]
+
+
+@pytest.fixture
+def ask(hkd, embedded_stack, monkeypatch):
+    """A command's JSON. It finds the key in the home folder, as on a laptop."""
+    monkeypatch.setenv("HKD_URL", embedded_stack.url)
+    monkeypatch.setenv("HKD_HOME", str(embedded_stack.home))
+
+    def run(*arguments):
+        status, out, err = hkd(*arguments, "--json")
+        assert status == 0, err
+        return json.loads(out)
+
+    return run
+
+
+def test_from_a_folder_and_own_weights_to_a_student_and_back_to_nothing(ask, hkd, tmp_path):
+    torch.save(timm.create_model("test_resnet", num_classes=3).state_dict(), tmp_path / "own.pt")
+    (tmp_path / "classes.txt").write_text("Äpfel\r\nb, c\r\nd\r\n\r\n", encoding="utf-8-sig")
+    options = ["--architecture=test_resnet", "--classes-file", tmp_path / "classes.txt"]
+    model = ask("models", "upload", tmp_path / "own.pt", *options, "--mean=0.1,0.2,0.3")
+    assert (model["classes"], model["mean"]) == (["Äpfel", "b, c", "d"], [0.1, 0.2, 0.3])
+    assert model in ask("models")
+
+    photos = write_folder(tmp_path / "photos")
+    (next(photos.iterdir()) / "torn.png").write_bytes(b"\x89PNG")
+    sets = ["training.epochs=2", "teacher.epochs=8", "export.formats=[]"]
+    options = ["--teacher", model["id"], "--method=kd", *TINY, *(f"--set={s}" for s in sets)]
+    status, out, err = hkd("distill", photos, *options, "--out", tmp_path / "first")
+    assert status == 0, err
+    assert err.index("torn.png") < err.index("Augmentation") < err.index("distilling: epoch 2/2")
+
+    (dataset,) = (found for found in ask("datasets") if found["id"] in err)
+    (job,) = ask("jobs", "--dataset", dataset["id"], "--status=succeeded")
+    assert f"{job['result']['teacher']['top1']:.3f}" in out
+    assert "val_top1" in hkd("jobs", "metrics", job["id"])[1]
+    assert ask("jobs", "watch", job["id"], "--out", tmp_path / "second") == job
+    assert len(ask("jobs", "download", job["id"], "--out", tmp_path / "third")["files"]) >= 3
+    weights = {file.read_bytes() for file in tmp_path.glob("*/student.safetensors")}
+    assert len(weights) == 1
+
+    for group, made in [("jobs", job), ("datasets", dataset), ("models", model)]:
+        assert made["id"] in hkd(group)[1]
+        assert made["id"] in hkd(group, "show", made["id"])[1]
+        ask(group, "delete", made["id"])
+        assert hkd(group, "show", made["id"])[0] == 1
+
+
+def test_a_dataset_that_fails_says_why(ask, hkd, tmp_path):
+    status, _, err = hkd("datasets", "upload", write_folder(tmp_path / "photos", classes=1))
+    assert status == 1
+    assert "class" in err.splitlines()[-1].partition("failed:")[2]
+
+
+def test_a_wrong_key_is_one_line(ask, hkd, monkeypatch):
+    monkeypatch.setenv("HKD_API_KEY", "wrong")
+    status, _, err = hkd("jobs")
+    assert (status, err.count("\n"), "key" in err) == (1, 1, True)
+
+
+def test_ctrl_c_cancels_the_job_of_an_embedded_service(tmp_path):
+    photos = write_folder(tmp_path / "photos")
+    job = [photos, *TINY, "--method=none", "--set=training.epochs=9999", "--out", tmp_path / "out"]
+    with running(["distill", *job], environment(tmp_path / "home"), tmp_path / "log") as command:
+        command.wait_for_log("Augmentation")
+        command.process.send_signal(signal.SIGINT)
+        assert command.process.wait(60) == 130
+    listed = subprocess.check_output([*HKD, "jobs", "--json"], env=environment(tmp_path / "home"))
+    (job,) = json.loads(listed)
+    assert job["status"] == "cancelled"
+    assert f"{job['id']} is cancelled" in command.log.read_text().splitlines()[-1]
