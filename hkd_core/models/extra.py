@@ -3,15 +3,14 @@
 Their third such student, MobileNetV1, is timm's `mobilenetv1_100`.
 """
 
-from dataclasses import replace
 from typing import Any
 
-import timm
-from timm.models import build_model_with_cfg, generate_default_cfgs, register_model
+from timm.models import PretrainedCfg, build_model_with_cfg, generate_default_cfgs, register_model
 from timm.models.swin_transformer import SwinTransformer, checkpoint_filter_fn
 
-_SWIN_TINY = timm.get_pretrained_cfg("swin_tiny_patch4_window7_224")
-_UNPUBLISHED = replace(_SWIN_TINY, url=None, hf_hub_id=None, architecture=None, tag=None)
+_UNPUBLISHED = PretrainedCfg(
+    fixed_input_size=True, pool_size=(7, 7), first_conv="patch_embed.proj", classifier="head.fc"
+)
 
 # `register_model` looks for this name in the module of the function that it is given.
 default_cfgs = generate_default_cfgs(
@@ -23,14 +22,14 @@ default_cfgs = generate_default_cfgs(
 
 
 def _swin(name: str, width: int, pretrained: bool, options: dict[str, Any]) -> SwinTransformer:
-    shape = {"embed_dim": width, "depths": (2, 2, 2, 2), "num_heads": (2, 4, 8, 16)}
+    options = {"embed_dim": width, "depths": (2, 2, 2, 2), "num_heads": (2, 4, 8, 16), **options}
     return build_model_with_cfg(
         SwinTransformer,
         name,
         pretrained,
         pretrained_filter_fn=checkpoint_filter_fn,
         feature_cfg={"flatten_sequential": True, "out_indices": (0, 1, 2, 3)},
-        **shape | options,
+        **options,
     )
 
 

@@ -44,10 +44,10 @@ def published_size(name: str) -> Size:
 def build(name: str, classes: int | None, size: Size | None, **options: Any) -> nn.Module:
     """The one call to timm. None stands for the published head or size."""
     resized = published_config(name).fixed_input_size and size not in (None, published_size(name))
+    if resized:
+        options["img_size"] = size
     try:
-        return timm.create_model(
-            name, num_classes=classes, **({"img_size": size} if resized else {}), **options
-        )
+        return timm.create_model(name, num_classes=classes, **options)
     except (AssertionError, ArithmeticError, RuntimeError, TypeError, ValueError) as error:
         if size and resized:
             raise impossible_size(

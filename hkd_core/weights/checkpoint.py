@@ -129,7 +129,7 @@ def _find_state(content: object, depth: int = 3) -> State:
     if len(nested) > 1:
         raise _unreadable(f"it holds several state dicts ({listing(nested)})")
     if nested:
-        return _find_state(*nested.values(), depth=depth - 1)
+        return _find_state(nested.popitem()[1], depth - 1)
     return {k: v for k, v in content.items() if isinstance(k, str) and isinstance(v, Tensor)}
 
 

@@ -35,14 +35,18 @@ class Reading:
 def closest_reading(state: State, model: nn.Module, size: Size) -> Reading:
     """`model` is a skeleton. The reading may not fit it, but no weight in it has been altered."""
     shapes = model.state_dict()
-    readings = []
-    for reading in _readings(state, model, size):
-        readings.append(Reading(_settle(reading.state, shapes), reading.layout))
-        if not differing_keys(readings[-1].state, shapes):
+
+    def distance(reading: Reading) -> tuple[int, int]:
+        return len(reading.state.keys() ^ shapes), len(differing_keys(reading.state, shapes))
+
+    best = Reading({}, None)
+    for found in _readings(state, model, size):
+        reading = Reading(_settle(found.state, shapes), found.layout)
+        if not best.state or distance(reading) < distance(best):
+            best = reading
+        if not differing_keys(best.state, shapes):
             break
-    return min(
-        readings, key=lambda r: (len(r.state.keys() ^ shapes), len(differing_keys(r.state, shapes)))
-    )
+    return best
 
 
 def _readings(state: State, model: nn.Module, size: Size) -> Iterator[Reading]:

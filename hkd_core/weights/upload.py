@@ -49,7 +49,7 @@ def convert(upload: Path, info: WeightsInfo, out: Path) -> WeightsInfo:
         raise mismatch(reading, name, len(info.classes), size)
 
     config = published_config(recorded.architecture)
-    published = {"mean": config.mean, "std": config.std}
+    published: dict[str, Any] = {"mean": config.mean, "std": config.std}
     published["image_size"] = size[0] if size[0] == size[1] else size
     info = _fill(info, published | (reading.layout.implied if reading.layout else {}))
     save_weights(out, _cast(reading.state, model.state_dict()), info)
