@@ -146,9 +146,9 @@ def _labels(places: Places, notes: Notes) -> dict[Folder, str]:
     """A class is named after its folder, with as many parents as tell it from the others."""
     paths = {folder: path for folder, (_, path) in places.items() if path}
     train = {path for folder, path in paths.items() if places[folder][0] == "train"}
-    if len(train) > 1 and len(ends := {fold(path[-1]) for path in train}) == 1:
+    if len(train) > 1 and len(ends := {path[-1] for path in train}) == 1:
         # `cat/images` and `dog/images`.
-        paths = {f: path[:-1] if fold(path[-1]) in ends else path for f, path in paths.items()}
+        paths = {f: path[:-1] if path[-1] in ends else path for f, path in paths.items()}
         paths = {folder: path for folder, path in paths.items() if path}
 
     namesakes: dict[tuple[str, SplitName], set[Folder]] = defaultdict(set)

@@ -15,6 +15,7 @@ from hkd_core.ingest.scan import IMAGE_SUFFIX
 from hkd_core.ingest.split_names import split_mentioned
 
 _CONNECTIONS = 8
+_PIECE_BYTES = 8 << 20
 _ARCHIVE = re.compile(r"\.(zip|tar|tgz|tar\.\w+)$", re.IGNORECASE)
 
 
@@ -44,12 +45,14 @@ def _bucket(source: BucketSource, folder: Path, limits: Limits) -> Path:
     def download(key: str) -> None:
         (folder / key).parent.mkdir(parents=True, exist_ok=True)
         with (folder / key).open("wb") as file:
-            file.writelines(store.get(key).stream())
+            # In pieces, since obstore's timeout is for a whole response.
+            for start in range(0, keys[key], _PIECE_BYTES):
+                end = min(keys[key], start + _PIECE_BYTES)
+                file.write(store.get_range(key, start=start, end=end))
 
     url = f"{source.bucket}/{source.key}"
     try:
-        # The default timeout is for a whole response, which a large archive would outlast.
-        store = from_url(source.bucket, client_options={"timeout": "1d", "read_timeout": "60s"})
+        store = from_url(source.bucket)
         # obstore lists by whole path segments: `photos` does not take in `photos-private`.
         objects = (item for page in store.list(source.key or None) for item in page)
         keys = _within(((item["path"], item["size"]) for item in objects), limits)
