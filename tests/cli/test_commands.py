@@ -29,6 +29,7 @@ def ask(hkd, embedded_stack, monkeypatch):
 
 
 def test_from_a_folder_and_own_weights_to_a_student_and_back_to_nothing(ask, hkd, tmp_path):
+    torch.manual_seed(0)
     torch.save(timm.create_model("test_resnet", num_classes=3).state_dict(), tmp_path / "own.pt")
     (tmp_path / "classes.txt").write_text("Äpfel\r\nb, c\r\nd\r\n\r\n", encoding="utf-8-sig")
     options = ["--architecture=test_resnet", "--classes-file", tmp_path / "classes.txt"]
