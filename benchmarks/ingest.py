@@ -52,14 +52,15 @@ def write_small_images(path: Path, count: int) -> None:
             archive.writestr(f"photos/class_{n % CLASSES}/{n:07d}.png", noise(random, 32, "PNG"))
 
 
-def timed_ingest(source: Path, out: Path) -> tuple[int, float, float]:
-    start = time.perf_counter()
+def images_and_peak(source: Path, out: Path) -> tuple[int, float]:
     summary = ingest(source, out)
-    return sum(summary.splits.values()), time.perf_counter() - start, peak_megabytes(os.getpid())
+    return sum(summary.splits.values()), peak_megabytes(os.getpid())
 
 
 def measure_ingestion(images: int, scratch: Path | None) -> None:
-    print("A zip of 32 px PNGs, each decoded, with val to be made")
+    print(
+        "A zip of 32 px PNGs, each decoded, with val to be made; times include starting the process"
+    )
     figures = []
     for count in (images, 10 * images):
         with (
@@ -68,7 +69,9 @@ def measure_ingestion(images: int, scratch: Path | None) -> None:
         ):
             source, out = Path(folder, "photos.zip"), Path(folder, "out")
             write_small_images(source, count)
-            read, seconds, peak = fresh_process.submit(timed_ingest, source, out).result()
+            start = time.perf_counter()
+            read, peak = fresh_process.submit(images_and_peak, source, out).result()
+            seconds = time.perf_counter() - start
         print(f"  {read:>9,} images  {seconds:7.1f} s  {peak:5.0f} MB at the peak", flush=True)
         figures.append((seconds, peak))
     times, memory = (large / small for small, large in zip(*figures, strict=True))

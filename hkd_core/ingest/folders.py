@@ -1,6 +1,6 @@
 """Splits and classes from the folders that the images lie in."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Collection
 
 from hkd.errors import InvalidInput, listing
@@ -66,6 +66,10 @@ def _place(folders: set[Folder], notes: Notes) -> tuple[Places, set[Folder]]:
                 places[folder] = ("unlabelled", ())
 
     split_folders = _split_folders(set(inner.values()))
+    roles = Counter((folder[:-1], split) for folder, split in split_folders.items())
+    for folder, split in split_folders.items():
+        if roles[folder[:-1], split] > 1:
+            notes.add("Several folders were read as one split", f"{'/'.join(folder)} ({split})")
     has_train = "train" in split_folders.values()
     outside, doubtful = set(), set()
     for folder, path in inner.items():
@@ -126,6 +130,11 @@ def _splits_among(
     splits = {f: split for f in siblings if (split := split_named(f[-1]))}
     if held:
         splits |= held | {f: split for f, split in mentioned.items() if split == "train"}
+
+    vals = [folder for folder, split in splits.items() if split == "val"]
+    if len(vals) > 1 and "test" not in splits.values():
+        # `training`, `validation` and `evaluation`.
+        splits |= {folder: "test" for folder in vals if "eval" in fold(folder[-1])}
 
     trains = [folder for folder, split in splits.items() if split == "train"]
     if trains and (len(splits) == len(siblings) or any(folder in leaves for folder in trains)):

@@ -1,5 +1,6 @@
 """Makes a seeded, stratified `val` for a dataset that has none."""
 
+import hashlib
 from collections import Counter
 from collections.abc import Iterator
 from itertools import groupby
@@ -82,12 +83,14 @@ def _find_units(ledger: Ledger) -> None:
         if one and other and one != other:
             merged[one] = other
     ledger.create_function("root", 1, root)
+    # The least of many hashes is small, which would draw large groups first.
+    ledger.create_function("rehash", 1, lambda picture: hashlib.sha256(picture).digest())
     ledger.executescript("""
         CREATE TABLE grouped (picture BLOB PRIMARY KEY, root TEXT);
         INSERT OR IGNORE INTO grouped SELECT picture, root(grouping) FROM images
             WHERE grouping NOT NULL AND split NOT NULL;
         CREATE TABLE roots (root TEXT PRIMARY KEY, unit BLOB);
-        INSERT INTO roots SELECT root, min(picture) FROM grouped GROUP BY root;
+        INSERT INTO roots SELECT root, rehash(min(picture)) FROM grouped GROUP BY root;
         CREATE TABLE units AS
             SELECT id, coalesce(unit, picture) AS unit, split, label
             FROM images LEFT JOIN grouped USING (picture) LEFT JOIN roots USING (root)

@@ -33,9 +33,13 @@ class ParquetImages:
         try:
             # Without these settings, pyarrow reads a whole row group at once.
             with pq.ParquetFile(self._file, buffer_size=_BUFFER_BYTES, pre_buffer=False) as parquet:
-                tally.add(parquet.metadata.num_rows, 0)
+                groups = map(parquet.metadata.row_group, range(parquet.num_row_groups))
+                declared = sum(group.total_byte_size for group in groups)
+                tally.add(parquet.metadata.num_rows, declared)
                 for sample in self._samples(parquet):
-                    tally.add(0, len(sample.data))
+                    # A repeated image is declared only once.
+                    tally.add(0, max(0, len(sample.data) - declared))
+                    declared = max(0, declared - len(sample.data))
                     yield sample
         except (pa.ArrowException, OSError, UnicodeError) as error:
             raise self._fault("is not a whole Parquet file. Copy or write it again.") from error

@@ -16,6 +16,7 @@ def within(*splits, classes=("cat", "dog")):
         ("pets/v2/Training", "pets/v2/Validation", "pets/v2/TESTING"),
         ("train_set/train_set", "dev", "test_set/test_set"),
         ("train2017", "valid", "Test Images"),
+        ("training", "validation", "evaluation"),
         ("pets_train", "pets_val", "pets_test"),
         ("test/train", "test/val", "test/test"),
     ],
@@ -71,6 +72,7 @@ def test_layouts(read, folders, classes, counts):
         ("train/cat train/dog test/unknown", "cat dog", (10, 2, 0, 0), "test/unknown/0.png"),
         ("train/cat train/dog val/dog val/ant", "ant cat dog", (12, 12, 0, 0), "learnt: ant"),
         ("train/Cat train/dog val/cat val/DOG", "Cat dog", (12, 12, 0, 0), "Cat / cat"),
+        ("train1/a train2/a train2/b", "a b", (15, 3, 0, 0), "train1 (train), train2 (train)"),
         ("train/a train/A val/a", "A a", (12, 6, 0, 0), "kept apart: A / a"),
     ],
 )

@@ -73,3 +73,9 @@ def test_refusals(refusal, file, said):
 
 def test_rows_count_as_files(refusal):
     assert refusal(hub_parquet([0, 1] * 6), limits=Limits(files=11)).code == "too_large"
+
+
+def test_a_repeated_image_counts_each_time(refusal):
+    file = parquet_of({"image": [picture(0, size=(32, 32))] * 100, "label": [0, 1] * 50})
+    assert len(file) < 50_000
+    assert "`unpacked_bytes`" in refusal(file, limits=Limits(unpacked_bytes=50_000)).message
