@@ -203,7 +203,7 @@ def _resolve_schedule(
     labelled, unlabelled = dataset.splits["train"], dataset.splits.get("unlabelled", 0)
     if training.metric is None:
         counts = sorted(count for count in dataset.class_counts if count)
-        rare = counts[len(counts) // 4]
+        rare = counts[len(counts) // 10]
         training.metric = "balanced_accuracy" if counts[-1] >= SKEWED * rare else "top1"
     taught = spec.method.name != "none"
     if training.unlabelled_ratio is None:

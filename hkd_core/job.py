@@ -165,12 +165,18 @@ class _Job:
                 "scored_file": shipped.file.name,
                 "files": {e.file.name: _describe(e, samples[:1]) for e in files.values()},
                 "teacher": self.teacher.describe() if self.teacher else None,
-                "dataset": self.summary.model_dump(include={"digest", "splits", "made_splits"}),
+                "dataset": self._describe_dataset(),
                 "spec": self.spec.model_dump(mode="json"),
                 "device": {"name": self.device.name, "bf16": self.device.bf16},
             },
         )
         return result
+
+    def _describe_dataset(self) -> dict[str, Any]:
+        """`held_out` lets a user check a score on a split that only hkd knows."""
+        made = self.split in self.summary.made_splits
+        held_out = self.feed.dataset.names(self.split) if made else None
+        return self.summary.model_dump(include={"digest", "splits"}) | {"held_out": held_out}
 
 
 def _frozen(network: Network) -> list[torch.nn.Parameter]:

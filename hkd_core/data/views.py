@@ -79,7 +79,7 @@ class Views:
         scale = self.augment.crop_scale or 1.0
         area = random.uniform(*(scale if isinstance(scale, tuple) else (scale, 1.0)))
         # Up to this distortion, the crop still fits in the largest window.
-        limit = min(math.log(DISTORTION), -math.log(area))
+        limit = min(math.log(DISTORTION), abs(math.log(area)))
         distortion = math.exp(random.uniform(-limit, limit))
         width, height = float(picture.width), float(picture.height)
         if self.fit == "crop":

@@ -10,24 +10,27 @@ import torch
 from torch import nn
 
 from hkd import catalogue
-from hkd_core.models.create import create
+from hkd.errors import InvalidInput
+from hkd_core.weights.architecture import skeleton
+from hkd_core.weights.resample import resample
 
 SMALL_SIDES = (8, 15, 16, 31, 32, 63, 64, 74, 96, 127, 128, 160)
-# timm resamples weights with these words in their names to suit another image size.
-POSITION_CODES = ("pos", "bias_table", "attention_biases")
 
 
 def describe(name: str) -> catalogue.Architecture:
-    model = _build(name, None)
+    model = skeleton(name, None, None).eval()
     config: Any = model.pretrained_cfg
     side = config["input_size"][1]
     default = timm.get_pretrained_cfg(name)
     published = [c for c in timm.models.get_arch_pretrained_cfgs(name).values() if c.has_weights]
     published.sort(key=lambda c: default is None or c.tag != default.tag)
     sized = config.get("fixed_input_size", False)
+    family = timm.models.model_entrypoint(name).__module__
+    if not family.startswith("timm."):  # registered by us
+        family = type(model).__module__
     return catalogue.Architecture(
         name=name,
-        family=timm.models.model_entrypoint(name).__module__.rpartition(".")[2],
+        family=family.rpartition(".")[2],
         parameters=sum(p.numel() for p in model.parameters()),
         batch_norm=any(isinstance(m, nn.BatchNorm2d) for m in model.modules()),
         image_size=side,
@@ -36,11 +39,6 @@ def describe(name: str) -> catalogue.Architecture:
         patch=_patch(model),
         resizable=_resizable(name, model, side) if sized else "always",
     )
-
-
-def _build(name: str, side: int | None) -> nn.Module:
-    with torch.device("meta"):
-        return create(name, classes=None, image_size=(side, side) if side else None).eval()
 
 
 def _runs(model: nn.Module, side: int) -> bool:
@@ -74,14 +72,18 @@ def _patch(model: nn.Module) -> int:
 def _resizable(
     name: str, model: nn.Module, side: int
 ) -> Literal["always", "from_scratch", "never"]:
+    larger = 2 * side, 2 * side
     try:
-        larger = _build(name, 2 * side)
-    except Exception:
+        skeleton(name, None, larger)
+    except InvalidInput:
         return "never"
-    before, after = model.state_dict(), larger.state_dict()
-    changed = [key for key in before if key not in after or before[key].shape != after[key].shape]
-    portable = all(any(word in key for word in POSITION_CODES) for key in changed)
-    return "always" if portable else "from_scratch"
+    shapes = model.state_dict()
+    zeros = {key: torch.zeros((), dtype=x.dtype).expand(x.shape) for key, x in shapes.items()}
+    try:
+        resample(zeros, name, None, (side, side), larger)
+    except InvalidInput:
+        return "from_scratch"
+    return "always"
 
 
 def main() -> None:

@@ -1,0 +1,99 @@
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import onnxruntime
+import pytest
+import safetensors.torch
+import timm
+import torch
+from torch import nn
+
+from benchmarks import score_onnx
+from hkd.errors import InvalidInput
+from hkd.preprocess import Preprocess
+from hkd_core import distill
+from hkd_core.export import verified
+from hkd_core.models.sources import build_student
+from tests.support.engine import CLASSES, new_host, run
+from tests.support.images import zip_bytes
+
+
+@pytest.fixture(scope="module")
+def artifacts(dataset, tmp_path_factory):
+    """Of a student trained so little that its score can tell one model from another."""
+    out = tmp_path_factory.mktemp("artifacts")
+    training = {"epochs": 1, "lr": 1e-6, "image_size": [32, 48]}
+    student = {"name": "test_vit", "pretrained": False}
+    host = new_host(tmp_path_factory.mktemp("host"))
+    run(dataset, out, host, None, training, method="none", student=student, export={})
+    return out
+
+
+def test_pillow_and_onnxruntime_alone_get_the_reported_score(artifacts, photos, tmp_path):
+    preprocess = json.loads((artifacts / "preprocess.json").read_text())
+    session = onnxruntime.InferenceSession(artifacts / "student.onnx")
+    assert json.loads(session.get_modelmeta().custom_metadata_map["preprocess"]) == preprocess
+    (tmp_path / "photos.zip").write_bytes(zip_bytes(photos))
+    top1 = score_onnx.top1(artifacts, tmp_path / "photos.zip")
+    report = json.loads((artifacts / "report.json").read_text())
+    assert 0 < top1 < 1
+    assert (report["result"]["student"]["top1"], report["scored_file"]) == (top1, "student.onnx")
+
+
+def test_torchscript_needs_neither_timm_nor_hkd_and_matches_the_safetensors(artifacts):
+    script = (
+        "import sys, torch; sys.modules.update(timm=None, hkd=None, hkd_core=None);"
+        "print(torch.jit.load(sys.argv[1])(torch.full((3, 3, 32, 48), 0.75)).tolist())"
+    )
+    command = [sys.executable, "-c", script, artifacts / "student.torchscript.pt"]
+    logits = torch.tensor(json.loads(subprocess.check_output(command)))
+    model = timm.create_model("test_vit", num_classes=3, img_size=(32, 48)).eval()
+    model.load_state_dict(safetensors.torch.load_file(artifacts / "student.safetensors"))
+    mean, std = (model.pretrained_cfg[name][0] for name in ("mean", "std"))
+    torch.testing.assert_close(logits, model(torch.full((3, 3, 32, 48), (0.75 - mean) / std)))
+
+
+def test_there_are_five_files_and_none_holds_a_path_of_the_server(artifacts):
+    students = {"student.onnx", "student.torchscript.pt", "student.safetensors"}
+    assert {f.name for f in artifacts.iterdir()} == students | {"preprocess.json", "report.json"}
+    for file in artifacts.iterdir():
+        for folder in (Path(timm.__file__).parents[1], Path(verified.__file__).parent):
+            assert bytes(folder) not in file.read_bytes()
+
+
+class BatchBound(nn.Module):
+    """Tracing freezes its factor at that of the example's batch."""
+
+    def __init__(self):
+        super().__init__()
+        self.head = nn.Linear(3, 3)
+
+    def forward(self, images):
+        return self.head(images.mean(dim=(2, 3))) * int(images.shape[0])
+
+
+def test_a_file_that_differs_from_the_student_fails_the_job_before_training(photos, tmp_path):
+    metrics, options = [], {"method": "none", "export": {"formats": ["torchscript"]}}
+    with pytest.raises(InvalidInput, match="at batch size 1 its logits are off") as refusal:
+        distill(photos, None, BatchBound(), out=tmp_path, on_metric=metrics.append, **options)
+    assert (refusal.value.code, metrics, list(tmp_path.iterdir())) == ("export_failed", [], [])
+
+
+def test_a_trial_export_is_made_once_for_an_architecture_and_size(tmp_path, monkeypatch):
+    made, export = [], verified.export
+    monkeypatch.setattr(verified, "export", lambda *given: made.append(1) or export(*given))
+    counts = []
+    for name, side in [
+        ("test_resnet", 32),
+        ("test_resnet", 32),
+        ("test_resnet", 48),
+        ("test_vit", 48),
+    ]:
+        student = build_student(name, CLASSES, (side, side), pretrained=False)
+        preprocess = Preprocess.of(CLASSES, (side, side), "crop")
+        images = torch.rand(5, 3, side, side)
+        verified.try_export(student, preprocess, ["safetensors"], images, tmp_path)
+        counts.append(len(made))
+    assert counts == [1, 1, 2, 3]

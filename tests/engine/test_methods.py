@@ -1,0 +1,94 @@
+"""What must hold of every method."""
+
+import copy
+
+import numpy as np
+import pytest
+import torch
+from scipy.special import rel_entr, softmax
+from scipy.stats import zscore
+from torch import nn
+from torch.testing import assert_close
+
+from hkd.errors import InvalidInput
+from hkd.spec import METHODS, KdSpec, PatSpec, SfkdSpec
+from hkd_core.device import Device
+from hkd_core.models.network import Network
+from hkd_core.models.stages import Outputs
+from tests.support.engine import batch_for, lesson_of, network
+
+SPECS = [PatSpec(width=32), SfkdSpec(width=32), KdSpec()]
+each_method = pytest.mark.parametrize("spec", SPECS, ids=lambda spec: spec.name)
+
+
+def test_every_method_is_tested_here():
+    assert {spec.name for spec in SPECS} | {"none"} == set(METHODS)
+
+
+@each_method
+def test_training_leaves_the_teachers_weights_and_statistics(spec):
+    teacher = network("test_resnet").train()
+    before = copy.deepcopy(teacher.state_dict())
+    lesson = lesson_of(spec, teacher, network("test_vit"))
+    optimizer = lesson.optimizer(1e-2, 0.1)
+    for epoch in range(2):
+        lesson.eval().train()
+        lesson.step(batch_for(lesson, 4, epoch), optimizer, 1)
+    assert_close(teacher.state_dict(), before, rtol=0, atol=0)
+    assert all(parameter.grad is None for parameter in teacher.parameters())
+
+
+@each_method
+@pytest.mark.parametrize(
+    ("teacher", "student"), [("test_resnet", "test_vit"), ("test_vit", "test_convnext")]
+)
+def test_gradients_reach_every_trainable_part(spec, teacher, student):
+    lesson = lesson_of(spec, network(teacher, 96), network(student, 64), Device.best())
+    lesson.step(batch_for(lesson, 4), lesson.optimizer(1e-3, 0), 1)
+    sum(lesson(batch_for(lesson, 4, seed=1)).values()).backward()
+    unreached = [
+        name for name, p in lesson.named_parameters() if p.grad is None or not p.grad.any()
+    ]
+    assert unreached == []
+
+
+@each_method
+def test_unlabelled_rows_add_nothing_to_the_label_loss(spec):
+    lesson = lesson_of(spec, network("test_resnet"), network("test_vit"))
+    batch = batch_for(lesson, 4)
+    labelled = lesson(batch.part(0, 2))["ce"]
+    batch.targets[1::2] = 0
+    assert_close(lesson(batch)["ce"], labelled)
+    batch.targets[:] = 0
+    terms = lesson(batch)
+    assert terms["ce"] == 0
+    assert terms["kd"] > 0
+
+
+@pytest.mark.parametrize("standardise", [False, True])
+def test_kd_matches_scipy(standardise):
+    p, q = np.random.default_rng(0).normal(0, 3, (2, 6, 3))
+    spec = KdSpec(temperature=2, weight=9, standardise=standardise)
+    kd = lesson_of(spec, network("test_vit"), network("test_vit")).method
+    actual = kd(Outputs(torch.tensor(q)), Outputs(torch.tensor(p)), None)["kd"].item()
+    if standardise:
+        p, q = zscore(p, axis=1), zscore(q, axis=1)
+    expected = 9 * 4 * rel_entr(softmax(p / 2, axis=1), softmax(q / 2, axis=1)).sum() / 6
+    assert actual == pytest.approx(expected, rel=1e-3)
+
+
+def test_a_batch_in_parts_gives_the_update_of_the_whole():
+    def update(parts):
+        lesson = lesson_of(KdSpec(), network("test_resnet"), network("test_vit"))
+        lesson.step(batch_for(lesson, 6), torch.optim.SGD(lesson.parameters(), 0.1), parts)
+        return lesson.state_dict()
+
+    assert_close(update(3), update(1))
+
+
+def test_a_model_without_maps_is_refused_with_a_method_that_works():
+    flat = Network(nn.Sequential(nn.Flatten(), nn.Linear(3 * 64 * 64, 3)), (64, 64))
+    with pytest.raises(InvalidInput, match=r"no two-dimensional feature maps.*Use method kd"):
+        lesson_of(PatSpec(), network("test_resnet"), flat)
+    lesson = lesson_of(KdSpec(), network("test_resnet"), flat)
+    assert lesson(batch_for(lesson, 2))["kd"] > 0

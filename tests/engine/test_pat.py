@@ -1,0 +1,138 @@
+"""PAT's folded forms against the plain formulas, and the faults that it must not have."""
+
+import pytest
+import torch
+import torch.nn.functional as F
+from torch.testing import assert_close
+
+from hkd.spec import PatSpec
+from hkd_core.methods.pat.aligners import MapAligner
+from hkd_core.methods.pat.attention import Patches, RegionAwareAttention
+from hkd_core.methods.pat.context import HierarchicalContextLoss
+from hkd_core.methods.pat.prompts import AdaptiveFeedbackPrompt
+from hkd_core.models.layout import Shape
+from tests.support.engine import batch_for, lesson_of, network
+
+SMALL = {"width": 32}
+
+
+@pytest.fixture(autouse=True)
+def seed():
+    torch.manual_seed(0)
+
+
+@pytest.mark.parametrize("grid", [(14, 14), (7, 7), (4, 4), (2, 2), (1, 1), (9, 5)])
+def test_context_loss_is_the_weighted_mean_over_pooled_sizes(grid):
+    student, teacher = torch.randn(2, 3, 6, *grid)
+    total, weight, weights = F.mse_loss(student, teacher), 1, 1
+    for side in (side for side in (4, 2, 1) if side < grid[0]):
+        weight /= 2
+        weights += weight
+        pooled = [F.adaptive_avg_pool2d(x, side) for x in (student, teacher)]
+        total += weight * F.mse_loss(*pooled)
+    assert_close(HierarchicalContextLoss(grid)(student - teacher), total / weights)
+
+
+@pytest.mark.parametrize("grid", [(4, 4), (7, 7), (14, 14), (56, 56), (5, 18)])
+def test_aligner_equals_upsampling_then_batch_norm_then_convolution(grid):
+    aligner = MapAligner(Shape(8, 4, 4), Shape(5, *grid))
+    torch.nn.init.normal_(aligner.scale)
+    torch.nn.init.normal_(aligner.shift)
+    x = torch.randn(3, 8, 4, 4)
+    normed = F.batch_norm(F.interpolate(x, grid), None, None, aligner.scale, aligner.shift, True)
+    plain = F.conv2d(normed, aligner.project.weight[:, :, None, None], aligner.project.bias)
+    assert_close(aligner(x), plain)
+
+
+def plain_block(layers, x):
+    """Padded convolutions at every position, then squeeze-excite's gate, then the last layer."""
+    x = F.conv2d(layers[0](x), layers[1].weight, padding=2, groups=layers[1].groups)
+    return layers[3:8](layers[2](x).mean(dim=(2, 3), keepdim=True))
+
+
+@pytest.mark.parametrize("with_feedback", [False, True])
+@pytest.mark.parametrize(
+    ("entry", "stage"), [((14, 14), (7, 7)), ((7, 9), (4, 5)), ((2, 2), (2, 2))]
+)
+def test_folded_prompt_equals_the_convolutions_at_every_position(entry, stage, with_feedback):
+    afp = AdaptiveFeedbackPrompt(Shape(16, *entry), Shape(24, *stage)).double()
+    for parameter in afp.parameters():
+        torch.nn.init.normal_(parameter, std=0.3)
+    x, difference = torch.randn(3, 16, *entry).double(), torch.randn(3, 24, *stage).double()
+    fused = x
+    if with_feedback:
+        afp.remember(difference)
+        feedback = afp.fusion.projector(F.interpolate(difference, entry))
+        fused = plain_block(afp.fusion.layers, torch.cat([x, feedback], dim=1))
+    plain = afp.gain * plain_block(afp.prompt, fused).flatten(1)
+    assert plain.std(dim=0).max() > 1e-4
+    assert_close(afp(x), plain)
+
+
+def test_patches_equal_a_convolution_whose_kernel_is_its_stride():
+    patches, x = Patches(Shape(6, 14, 7), 4, 16), torch.randn(2, 6, 14, 7)
+    kernel = patches.project.weight.view(16, 4, 2, 6).permute(0, 3, 1, 2)
+    plain = F.conv2d(F.interpolate(x, (16, 8)), kernel, patches.project.bias, stride=(4, 2))
+    assert_close(patches(x), plain.flatten(2).transpose(1, 2))
+
+
+def test_attention_does_not_depend_on_the_row_of_the_batch():
+    shapes = [Shape(4, 8, 8), Shape(6, 4, 4)]
+    maps = [torch.randn(1, *shape).repeat(3, 1, 1, 1) for shape in shapes]
+    for stage in RegionAwareAttention(shapes, 4, 32)(maps):
+        assert_close(stage[0], stage[2])
+
+
+def test_attention_knows_where_its_tokens_are():
+    attention, x = RegionAwareAttention([Shape(4, 4, 4)], 4, 32), torch.randn(1, 4, 4, 4)
+    assert not torch.allclose(attention([x.flip(3)])[0].flip(3), attention([x])[0], atol=1e-3)
+
+
+@pytest.mark.parametrize("name", ["test_vit", "swin_pico_patch4_window7_224", "test_resnet"])
+def test_prompts_at_zero_gain_leave_the_teacher_as_it_is(name):
+    teacher = network(name)
+    pat = lesson_of(PatSpec(**SMALL), teacher, network("test_resnet")).method
+    images = teacher.example(2)
+    plain, prompted = pat.teacher.run(images), pat.teacher.run(images, pat._prompt)
+    assert_close(prompted.logits, teacher(images))
+    assert_close(prompted.maps, plain.maps)
+    for prompt in pat.prompts.values():
+        prompt.gain.data.fill_(1)
+    for before, after in zip(plain.maps, pat.teacher.run(images, pat._prompt).maps, strict=True):
+        assert not torch.allclose(before, after)
+
+
+def test_feedback_survives_a_change_of_batch_size():
+    lesson = lesson_of(PatSpec(**SMALL), network("test_vit"), network("test_resnet"))
+    optimizer = lesson.optimizer(1e-3, 0)
+    for count in (4, 2, 5):
+        terms = lesson.step(batch_for(lesson, count), optimizer, 1)
+        assert all(term.isfinite() for term in terms.values())
+        assert [len(prompt.feedback) for prompt in lesson.method.prompts.values()] == [count] * 4
+
+
+def test_the_feature_loss_reaches_the_prompts_and_the_student():
+    lesson = lesson_of(PatSpec(**SMALL), network("test_resnet"), network("test_vit"))
+    lesson(batch_for(lesson, 4))["features"].backward()
+    assert all(prompt.gain.grad != 0 for prompt in lesson.method.prompts.values())
+    assert lesson.learner.model.patch_embed.proj.weight.grad.any()
+
+
+def test_the_paper_pair_has_about_the_published_number_of_extra_parameters():
+    teacher, student = network("convnext_tiny", 224), network("deit_tiny_patch16_224", 224)
+    pat = lesson_of(PatSpec(), teacher, student).method
+    assert sum(p.numel() for p in pat.parameters()) == pytest.approx(14.48e6, rel=0.01)
+
+
+@pytest.mark.parametrize(
+    ("switch", "gone"), [("raa", "attention."), ("afp", "prompts."), ("feedback", ".fusion.")]
+)
+def test_each_switch_removes_its_part(switch, gone):
+    def parts(**options):
+        spec = PatSpec(**SMALL, **options)
+        lesson = lesson_of(spec, network("test_resnet"), network("test_vit"))
+        assert ("regulariser" in lesson(batch_for(lesson, 2))) == spec.afp
+        return [name for name, _ in lesson.method.named_parameters() if gone in name]
+
+    assert parts()
+    assert not parts(**{switch: False})

@@ -1,0 +1,95 @@
+import numpy as np
+import pytest
+import pywt
+import torch
+from scipy.special import logsumexp
+from torch.testing import assert_close
+
+from hkd.spec import SfkdSpec
+from hkd_core.methods.sfkd.refinement import SpectralRefinement, band_coordinates
+from hkd_core.methods.sfkd.spectra import amplitudes, frequency_loss, gaussian_mask
+from hkd_core.methods.sfkd.wavelet import Haar
+from tests.support.engine import batch_for, lesson_of, network
+
+
+@pytest.fixture(autouse=True)
+def seed():
+    torch.manual_seed(0)
+
+
+@pytest.mark.parametrize(("levels", "grid"), [(1, (8, 8)), (2, (16, 16)), (3, (8, 24))])
+def test_the_wavelet_matches_pywavelets_and_inverts(levels, grid):
+    x, haar = torch.randn(2, 3, *grid), Haar(levels)
+    low, highs = haar.split(x)
+    expected_low, *expected_highs = pywt.wavedec2(x.numpy(), "haar", level=levels)
+    assert_close(low.numpy(), expected_low)
+    assert_close([high.numpy() for high in highs], [np.stack(h, axis=1) for h in expected_highs])
+    assert_close(haar.join(low, highs), x)
+
+
+@pytest.mark.parametrize("shift", [(1, 0), (3, 5), (7, 2)])
+def test_a_circular_shift_leaves_the_amplitudes(shift):
+    x = torch.randn(2, 3, 8, 6)
+    assert_close(amplitudes(x.roll(shift, dims=(2, 3))), amplitudes(x))
+
+
+def test_amplitudes_have_a_finite_gradient_at_zero():
+    x = torch.zeros(1, 1, 4, 4, requires_grad=True)
+    amplitudes(x).sum().backward()
+    assert x.grad.isfinite().all()
+
+
+def test_the_frequency_loss_matches_a_calculation_on_centred_spectra():
+    student, teacher = torch.randn(2, 5, 3, 8, 8)
+    u = np.arange(8) - 4
+    mask = np.exp(-(u[:, None] ** 2 + u**2) / (2 * 2.0**2))
+
+    def embed(x):
+        spectra = (np.abs(np.fft.fftshift(np.fft.fft2(x), axes=(2, 3))) * mask).reshape(5, -1)
+        spectra -= spectra.mean(axis=0)
+        return spectra / np.linalg.norm(spectra, axis=1, keepdims=True)
+
+    similarity = embed(student.numpy()) @ embed(teacher.numpy()).T / 0.07
+    expected = np.mean(logsumexp(similarity, axis=1) - similarity.diagonal())
+    actual = frequency_loss(student, teacher, gaussian_mask(student, 0.25), 0.07)
+    assert actual.item() == pytest.approx(expected, rel=1e-4)
+
+
+def test_low_bands_hear_the_high_ones_and_never_the_reverse():
+    refinement = SpectralRefinement(32, (8, 8), levels=2, lcr=True, gtr=True)
+    low, highs = Haar(2).split(torch.randn(2, 32, 8, 8))
+    refined_low, refined_highs = refinement(low, highs)
+    assert_close(refinement(torch.randn_like(low), highs)[1], refined_highs)
+    other_highs = [torch.randn_like(high) for high in highs]
+    assert not torch.allclose(refinement(low, other_highs)[0], refined_low, atol=1e-3)
+
+
+def test_every_token_has_its_own_four_coordinates():
+    coordinates = band_coordinates((4, 8), levels=2).tolist()
+    assert len({tuple(token) for token in coordinates}) == len(coordinates) == 32
+    assert coordinates[:3] == [[2, 0, 0, 0], [2, 0, 0, 1], [2, 1, 0, 0]]
+    assert coordinates[-1] == [1, 3, 1, 3]
+
+
+@pytest.mark.parametrize(
+    ("size", "grid", "levels"),
+    [(32, (4, 4), 1), (64, (4, 4), 1), (224, (7, 7), 1), (448, (14, 14), 2)],
+)
+def test_high_bands_hold_energy_at_any_image_size(size, grid, levels):
+    teacher = network("test_resnet", size)
+    sfkd = lesson_of(SfkdSpec(width=32), teacher, network("test_convnext", size)).method
+    assert (sfkd.grid, sfkd.haar.levels) == (grid, levels)
+    target = sfkd.run_teacher(teacher.example(2)).maps[sfkd.teacher_stage]
+    for high in sfkd.haar.split(target)[1]:
+        assert (high.square().mean(dim=(0, 2, 3, 4)) > 1e-3 * target.square().mean()).all()
+
+
+@pytest.mark.parametrize(("lcr", "gtr"), [(True, False), (False, True), (False, False)])
+def test_each_stream_has_a_switch(lcr, gtr):
+    spec = SfkdSpec(width=32, lcr=lcr, gtr=gtr)
+    lesson = lesson_of(spec, network("test_resnet"), network("test_vit"))
+    streams = {type(stream).__name__ for stream in lesson.method.refinement.streams}
+    assert ("LocalRefinement" in streams, "GlobalRefinement" in streams) == (lcr, gtr)
+    terms = lesson(batch_for(lesson, 3))
+    assert set(terms) == {"ce", "low", "high", "reconstruction", "head", "kd"}
+    assert all(term > 0 for term in terms.values())

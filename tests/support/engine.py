@@ -1,0 +1,109 @@
+"""Tiny networks, lessons and a host that remembers everything."""
+
+import shutil
+from dataclasses import dataclass, field
+from pathlib import Path
+from tempfile import mkdtemp
+
+import torch
+
+from hkd.defaults import resolve
+from hkd.spec import parse_spec
+from hkd_core.classification import Classification
+from hkd_core.data.batches import Batch
+from hkd_core.data.dataset import Dataset
+from hkd_core.device import Device
+from hkd_core.job import run_job
+from hkd_core.local import LocalHost
+from hkd_core.methods import create_method
+from hkd_core.methods.base import Pair
+from hkd_core.models.sources import build_student
+from hkd_core.training.lesson import Lesson
+from hkd_core.weights.file import read_info
+
+CLASSES = ["class_0", "class_1", "class_2"]
+FLOAT32 = Device(torch.device("cpu"), bf16=False)
+
+
+def network(name, size=64):
+    """With no weight at zero or one, so that no branch of it is switched off."""
+    torch.manual_seed(0)
+    size = (size, size) if isinstance(size, int) else size
+    built = build_student(name, CLASSES, size, pretrained=False).network
+    with torch.no_grad():
+        for parameter in built.parameters():
+            parameter.add_(0.03 * torch.randn_like(parameter))
+    return built
+
+
+def lesson_of(spec, teacher, student, device=FLOAT32):
+    method = create_method(spec, Pair(teacher, student, len(CLASSES)))
+    lesson = Lesson(student, Classification(CLASSES, "top1", 0.1), method, device)
+    lesson.prepare()
+    return lesson
+
+
+def batch_for(lesson, count, seed=0):
+    generator = torch.Generator().manual_seed(seed)
+    pair = lesson.method.pair
+    sizes = dict.fromkeys([pair.student.image_size, pair.teacher.image_size])
+    images = [torch.randint(256, (count, *size, 3), generator=generator).byte() for size in sizes]
+    return Batch(images, torch.eye(len(CLASSES))[torch.arange(count) % len(CLASSES)])
+
+
+@dataclass
+class RecordingHost(LocalHost):
+    """`stop_at` holds the numbers of the steps, counted over all phases, that end an attempt."""
+
+    stop_at: tuple = ()
+    steps: int = 0
+    plan: dict | None = None
+    measurements: list = field(default_factory=list)
+    progresses: list = field(default_factory=list)
+    lines: list = field(default_factory=list)
+
+    def progress(self, phase, progress):
+        self.progresses.append((phase, progress))
+
+    def measure(self, measurement):
+        self.measurements.append(measurement)
+
+    def log(self, message):
+        self.lines.append(message)
+
+    def should_stop(self):
+        self.steps += 1
+        return self.steps in self.stop_at
+
+    def load_plan(self):
+        return self.plan
+
+    def save_plan(self, plan):
+        self.plan = plan
+
+    def load_checkpoint(self):
+        return self.scratch / "kept.pt" if (self.scratch / "kept.pt").exists() else None
+
+    def save_checkpoint(self, file):
+        shutil.copy(file, self.scratch / "kept.pt")
+
+    def epochs(self, phase):
+        return [m for m in self.measurements if (m.kind, m.phase) == ("epoch", phase)]
+
+
+def new_host(folder, cache=None, **options):
+    return RecordingHost(Path(mkdtemp(dir=folder)), cache or Path(mkdtemp(dir=folder)), **options)
+
+
+def run(dataset, out, host, weights=None, training=None, **fields):
+    """A small job that writes safetensors alone, unless `fields` say otherwise."""
+    weights = weights or {}
+    spec = {
+        "dataset": "test",
+        "student": {"name": "test_resnet", "pretrained": False},
+        "training": {"epochs": 2, "batch_size": 8, "image_size": 32} | (training or {}),
+        "export": {"formats": []},
+    } | fields
+    infos = {name: read_info(file) for name, file in weights.items()}
+    resolved = resolve(parse_spec(spec), Dataset(dataset).summary, infos)
+    return run_job(resolved, dataset, weights, out, host)
