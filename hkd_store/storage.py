@@ -2,12 +2,10 @@
 
 import os
 import shutil
-from collections.abc import AsyncIterator, Iterable
-from contextlib import suppress
+from collections.abc import AsyncIterator, Iterable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
 
-import obstore
 from obstore.exceptions import BaseError
 from obstore.store import LocalStore, S3Store
 
@@ -19,7 +17,19 @@ PART = 16 * 2**20
 PARTS_IN_FLIGHT = 2
 
 
+@contextmanager
+def _reaching() -> Iterator[None]:
+    try:
+        yield
+    except (OSError, BaseError) as error:
+        raise Unavailable(
+            "storage_unavailable",
+            "The storage is full, or out of reach. Its operator should check HKD_STORAGE_URL.",
+        ) from error
+
+
 class Storage:
+    @_reaching()
     def __init__(self, settings: Settings) -> None:
         url = settings.storage_url
         self._objects: LocalStore | S3Store
@@ -35,6 +45,7 @@ class Storage:
             )
             self.local_root = self._objects.prefix
 
+    @_reaching()
     def put(self, prefix: str, files: Iterable[tuple[str, Path]]) -> int:
         """Store files under their given names, and return their total size."""
         size = 0
@@ -46,8 +57,12 @@ class Storage:
         return size
 
     async def put_stream(self, key: str, chunks: AsyncIterator[bytes]) -> None:
-        await self._objects.put_async(key, chunks, chunk_size=PART, max_concurrency=PARTS_IN_FLIGHT)
+        with _reaching():
+            await self._objects.put_async(
+                key, chunks, chunk_size=PART, max_concurrency=PARTS_IN_FLIGHT
+            )
 
+    @_reaching()
     def make_durable(self, prefix: str) -> None:
         """obstore does not sync, and a row must not point at what a power cut would lose."""
         if self.local_root is None:
@@ -60,6 +75,7 @@ class Storage:
             finally:
                 os.close(descriptor)
 
+    @_reaching()
     def fetch(self, prefix: str, scratch: Path) -> Path:
         """A local folder with the prefix's files, to be read only. Local storage is not copied."""
         if self.local_root is not None:
@@ -71,14 +87,12 @@ class Storage:
                 file.writelines(self._objects.get(key))
         return folder
 
-    def open(self, key: str) -> Any:
-        """A seekable reader that fetches only what is read."""
-        return obstore.open_reader(self._objects, key)
-
     async def stream(self, key: str, start: int, stop: int) -> AsyncIterator[bytes]:
-        found = await self._objects.get_async(key, options={"range": (start, stop)})
+        with _reaching():
+            found = await self._objects.get_async(key, options={"range": (start, stop)})
         return found.stream(min_chunk_size=2**20)
 
+    @_reaching()
     def remove(self, prefix: str) -> None:
         # Another process may be removing the same folder.
         with suppress(FileNotFoundError):
@@ -88,14 +102,12 @@ class Storage:
                 # obstore does not list the half-written file that a killed process leaves.
                 shutil.rmtree(self.local_root / prefix)
 
+    @_reaching()
     def ping(self) -> None:
-        try:
-            if self.local_root is None:
-                self._objects.list_with_delimiter()
-            else:
-                self.local_root.stat()
-        except (OSError, BaseError) as error:
-            raise Unavailable("storage_unavailable", "The storage does not answer.") from error
+        if self.local_root is None:
+            self._objects.list_with_delimiter()
+        else:
+            self.local_root.stat()
 
     def _keys(self, prefix: str) -> list[str]:
         return [found["path"] for batch in self._objects.list(prefix) for found in batch]

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from collections import deque
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
@@ -18,6 +19,8 @@ from hkd_store.store import Store
 JSON_BYTES = 2**20
 # Each hand-over to storage crosses threads, so the socket's small reads are joined first.
 CHUNK_BYTES = 2**20
+# Enough for the directory of a zip with some 30,000 files.
+TAIL_CHUNKS = 4
 BINARY = {"application/octet-stream": {"schema": {"type": "string", "format": "binary"}}}
 
 
@@ -52,10 +55,8 @@ class Body:
 class Upload:
     folder: Written
     sha256: str
-
-    @property
-    def key(self) -> str:
-        return f"{self.folder.prefix}/{folders.UPLOAD}"
+    tail: bytes
+    """The last few megabytes."""
 
 
 def check_size(store: Store, size: int) -> None:
@@ -68,6 +69,7 @@ def check_size(store: Store, size: int) -> None:
 async def stored(store: Store, project: str, body: Body) -> AsyncIterator[Upload]:
     """The body in storage. It is removed again unless the block keeps it."""
     digest, size = hashlib.sha256(), 0
+    tail: deque[bytes] = deque(maxlen=TAIL_CHUNKS)
 
     async def chunks() -> AsyncIterator[bytes]:
         nonlocal size
@@ -75,12 +77,13 @@ async def stored(store: Store, project: str, body: Body) -> AsyncIterator[Upload
             size += len(chunk)
             check_size(store, size)
             digest.update(chunk)
+            tail.append(chunk)
             yield chunk
 
     prefix = await run_in_threadpool(folders.stage_upload, store, project)
     try:
         await store.storage.put_stream(f"{prefix}/{folders.UPLOAD}", chunks())
         await run_in_threadpool(store.storage.make_durable, prefix)
-        yield Upload(Written(prefix, size), digest.hexdigest())
+        yield Upload(Written(prefix, size), digest.hexdigest(), b"".join(tail))
     finally:
         await run_in_threadpool(folders.abandon, store, prefix)

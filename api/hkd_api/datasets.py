@@ -13,6 +13,7 @@ from hkd.sources import parse_source
 from hkd.spec import Section
 from hkd_api.body import BINARY, Body, check_size, stored
 from hkd_api.dependencies import After, Label, Limit, Project, TheStore
+from hkd_api.zips import check_zip_tail
 from hkd_store import datasets
 from hkd_store.store import Store
 
@@ -46,8 +47,10 @@ async def add_dataset(
     if head.removeprefix(BOM_UTF8).lstrip().startswith(b"{") and b"\0" not in head:
         dataset = await _import(store, project, name, body)
     else:
-        container(head)
+        kind = container(head)
         async with stored(store, project, body) as upload:
+            if kind == "zip":
+                await run_in_threadpool(check_zip_tail, upload.tail, store.settings.limits)
             dataset = await run_in_threadpool(
                 datasets.add_upload, store, project, name, upload.folder, upload.sha256
             )

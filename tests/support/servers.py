@@ -62,7 +62,7 @@ def _server(command, stop, answers, folder, **options):
             process.send_signal(stop)
 
 
-def _execute(url, statement):
+def execute(url, statement):
     with psycopg.connect(url, autocommit=True) as connection:
         return connection.execute(statement)
 
@@ -83,14 +83,14 @@ def postgres():
         subprocess.run([*create, "--no-sync"], cwd=folder, check=True, capture_output=True, **owner)
         command = [initdb.with_name("postgres"), "-D", "data", "-F", "-k", ""]
         command += ["-h", "127.0.0.1", "-p", str(port)]
-        with _server(command, signal.SIGINT, lambda: _execute(url, "SELECT 1"), folder, **owner):
+        with _server(command, signal.SIGINT, lambda: execute(url, "SELECT 1"), folder, **owner):
             yield url
 
 
 def new_database(server_url):
     """The URL of an empty database on that server."""
     name = f"hkd_{secrets.token_hex(4)}"
-    _execute(server_url, f"CREATE DATABASE {name}")
+    execute(server_url, f"CREATE DATABASE {name}")
     return f"{server_url.rpartition('/')[0]}/{name}"
 
 

@@ -14,13 +14,16 @@ import pytest
 from tests.support import servers
 
 HKD = [sys.executable, "-c", "from hkd.cli import main; main()"]
+# Workers that do not poll get work only if Celery wakes them.
+NEVER = 3600
 
 
 def environment(home, **settings):
     """This process's variables, with only the given hkd settings, and no way to a model hub."""
     kept = {name: value for name, value in os.environ.items() if not name.startswith("HKD_")}
     given = {f"HKD_{name.upper()}": str(value) for name, value in settings.items()}
-    return kept | given | {"HKD_HOME": str(home), "HF_HUB_OFFLINE": "1"}
+    # Tiny models gain nothing from threads, and on a busy machine they lose a great deal.
+    return kept | given | {"HKD_HOME": str(home), "HF_HUB_OFFLINE": "1", "OMP_NUM_THREADS": "1"}
 
 
 @dataclass
@@ -99,7 +102,7 @@ def redis_server():
 
 @pytest.fixture(scope="session")
 def embedded_stack(tmp_path_factory):
-    with service(tmp_path_factory.mktemp("embedded")) as stack:
+    with service(tmp_path_factory.mktemp("embedded"), poll_seconds=NEVER) as stack:
         yield stack
 
 
@@ -111,6 +114,7 @@ def postgres_stack(tmp_path_factory, postgres_server, redis_server):
         separate_worker=True,
         database_url=servers.new_database(postgres_server),
         broker_url=redis_server,
+        poll_seconds=NEVER,
         storage_url=(folder / "home" / "storage").as_uri(),
     ) as stack:
         yield stack

@@ -39,6 +39,7 @@ def local_workers() -> Iterator[None]:
     try:
         yield
     finally:
+        log.info("Stopping. Running jobs save a checkpoint, and resume at the next start")
         stopping.set()
         for thread in threads:
             thread.join()

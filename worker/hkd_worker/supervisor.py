@@ -58,6 +58,9 @@ class Supervisor:
             return ending
         except LeaseLost:
             raise
+        except Unavailable as error:
+            self._log.warning(error.code, cause=str(error.__cause__))
+            return Interrupted(error.message, crashed=True)
         except Exception as error:
             if not isinstance(error, HkdError):
                 self._log.exception("the supervisor failed")
