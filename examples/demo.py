@@ -1,18 +1,18 @@
 """Distil a digit classifier through the HTTP service, then use it with onnxruntime alone.
 
-Starts a service of its own, or uses the one at HKD_URL.
+The service is its own, in a scratch folder, whatever the environment names.
 """
 
 import json
 import os
-import subprocess
-import sys
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import numpy as np
 from PIL import Image
 from sklearn.datasets import load_digits
+
+from hkd import cli
 
 OUT = Path("demo-student")
 SPEC = Path(__file__).with_name("digits.yaml")
@@ -46,9 +46,14 @@ def main() -> None:
     with TemporaryDirectory() as scratch:
         data = Path(scratch, "digits")
         write_digits(data)
-        command = [sys.executable, "-m", "hkd", "distill", data, "--spec", SPEC, "--out", OUT]
-        if status := subprocess.call(command, env={"HKD_HOME": f"{scratch}/home", **os.environ}):
-            sys.exit(status)
+        for name in [name for name in os.environ if name.startswith("HKD_")]:
+            del os.environ[name]
+        os.environ["HKD_HOME"] = f"{scratch}/home"
+        try:
+            cli.main(["distill", str(data), "--spec", str(SPEC), "--out", str(OUT)])
+        except SystemExit as end:
+            if end.code:
+                raise
         files = sorted(data.glob("test/*/*.png"))
         answers = classify(files)
         right = sum(answer == file.parent.name for answer, file in zip(answers, files, strict=True))

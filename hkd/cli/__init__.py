@@ -38,14 +38,15 @@ def hkd(show: Annotated[bool, typer.Option("--version", help="Show the version."
         raise typer.Exit
 
 
-def main() -> None:
+def main(arguments: list[str] | None = None) -> None:
+    """Run a command, and exit with its status."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         # A class name that a legacy encoding lacks must not cost the summary.
         sys.stdout.reconfigure(errors="backslashreplace")
     # `kill` and `timeout` get the tidy end that Ctrl-C does.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
-        app(prog_name="hkd")
+        app(arguments, prog_name="hkd")
     except HkdError as error:
         _fail(error.message)
     except OSError as error:

@@ -1,27 +1,24 @@
 """Tells the user which extra a command needs, before an import of it can fail."""
 
 from importlib.util import find_spec
-from typing import Literal
 
 from hkd.errors import HkdError
 
-Extra = Literal["store", "api", "worker"]
-
 _STORE = ("alembic", "celery", "obstore", "sqlalchemy", "structlog")
-_MODULES: dict[Extra, tuple[str, ...]] = {
+_MODULES = {
     "store": _STORE,
     "api": (*_STORE, "fastapi", "uvicorn"),
     "worker": (*_STORE, "onnxruntime", "onnxscript", "ptwt", "pyarrow", "timm", "torch"),
 }
 
 
-def require(*extras: Extra, otherwise: str = "") -> None:
+def require(*extras: str, otherwise: str = "") -> None:
     """Raise unless `extras` are installed. `otherwise` is another way out: "set HKD_URL"."""
     missing = [extra for extra in extras if not all(map(find_spec, _MODULES[extra]))]
     if missing:
         extra = "all" if len(missing) > 1 else missing[0]
         raise HkdError(
             "missing_extra",
-            f"This command needs the {extra} extra. In a clone of hkd, run: "
+            f"This command needs the `{extra}` extra. In a clone of hkd, run: "
             f'pip install ".[{extra}]"' + (f" (or {otherwise})" if otherwise else ""),
         )

@@ -25,7 +25,7 @@ class Stages:
         self._live = err.is_terminal and not err.is_dumb_terminal
         self._bars = Progress(
             TextColumn("{task.description:<10}", markup=False),
-            BarColumn(bar_width=min(max(err.width - 72, 8), 30)),
+            BarColumn(bar_width=30),
             _Detail(Column(no_wrap=True)),
             console=err,
             refresh_per_second=4,

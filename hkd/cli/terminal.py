@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterable, Sequence
 from datetime import datetime
+from typing import Any
 
 from pydantic import BaseModel
 from rich.console import Console
@@ -27,7 +28,7 @@ def warn(message: str, console: Console = err) -> None:
     console.print(plain(f"Warning: {message}", "yellow"))
 
 
-def print_json(value: BaseModel | Iterable[BaseModel] | dict[str, object]) -> None:
+def print_json(value: BaseModel | Iterable[BaseModel] | dict[str, Any]) -> None:
     if isinstance(value, BaseModel):
         print(json.dumps(value.model_dump(mode="json"), indent=2))
     elif isinstance(value, dict):

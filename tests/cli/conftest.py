@@ -24,14 +24,13 @@ def scripted(monkeypatch):
 
 
 @pytest.fixture
-def hkd(monkeypatch, capsys):
+def hkd(capsys):
     """Runs the command in this process, and gives its exit status, output and errors."""
     handler = signal.getsignal(signal.SIGTERM)
 
     def run(*arguments):
-        monkeypatch.setattr("sys.argv", ["hkd", *map(str, arguments)])
         with pytest.raises(SystemExit) as exit_:
-            main()
+            main(list(map(str, arguments)))
         return exit_.value.code, *capsys.readouterr()
 
     yield run
