@@ -52,7 +52,7 @@ def keep(session: Session, folder: Written) -> str:
     )
     if kept is None:
         raise Conflict("upload_expired", "body: the upload took more than a day. Send it again.")
-    return kept
+    return folder.prefix
 
 
 def drop(session: Session, *prefixes: str | None) -> None:

@@ -7,7 +7,7 @@ import structlog
 
 
 def configure_logs(level: str, stream: TextIO) -> None:
-    stamps = [
+    stamps: list[structlog.typing.Processor] = [
         structlog.stdlib.add_log_level,
         structlog.processors.TimeStamper(fmt="iso"),
     ]

@@ -6,13 +6,16 @@ import socket
 import sys
 import threading
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 
+import h11
 import structlog
 import uvicorn
+from uvicorn.protocols.http.h11_impl import H11Protocol
 
 from hkd.errors import HkdError
 from hkd_api.app import create_app
+from hkd_api.problems import problem
 from hkd_store.logs import configure_logs
 from hkd_store.settings import load_settings
 from hkd_store.setup import api_key, migrate
@@ -24,13 +27,31 @@ HEADER_BYTES = 2**20
 log = structlog.get_logger()
 
 
+class _Protocol(H11Protocol):
+    """h11, because httptools takes no URL above 64 kB. uvicorn's own refusal is plain text."""
+
+    def send_400_response(self, msg: str) -> None:
+        refusal = problem(
+            400,
+            "invalid_http",
+            "The request is not valid HTTP. Percent-encode spaces and accents in the URL "
+            f"(curl: --url-query name=VALUE), and keep it under {HEADER_BYTES:,} bytes.",
+            {"Connection": "close"},
+        )
+        head = h11.Response(status_code=400, headers=refusal.raw_headers, reason=b"Bad Request")
+        # The answer to this request may have begun already.
+        with suppress(h11.LocalProtocolError):
+            for part in (head, h11.Data(data=bytes(refusal.body)), h11.EndOfMessage()):
+                self.transport.write(self.conn.send(part))
+        self.transport.close()
+
+
 class Server(uvicorn.Server):
     def __init__(self, store: Store, key: str, *, access_log: bool) -> None:
         self._app = create_app(store, key)
         config = uvicorn.Config(
             self._app,
-            # httptools, which uvicorn prefers where it is installed, takes no URL above 64 kB.
-            http="h11",
+            http=_Protocol,
             h11_max_incomplete_event_size=HEADER_BYTES,
             ws="none",
             log_config=None,

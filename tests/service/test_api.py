@@ -1,6 +1,8 @@
 """What holds for every route."""
 
+import json
 import re
+import socket
 import subprocess
 import sys
 
@@ -50,6 +52,15 @@ def test_routing_and_validation_errors_are_problems(api, refusal):
     for query in ("limit=0", "status=done", "after=%00", "dataset=%00"):
         detail = refusal(api.get(f"/jobs?{query}"), 422, "invalid_parameter")
         assert detail.startswith(query.partition("=")[0] + ": ")
+
+
+def test_a_url_typed_with_an_accent_is_explained(api):
+    with socket.create_connection((api.base_url.host, api.base_url.port)) as connection:
+        connection.sendall("POST /datasets?name=café HTTP/1.1\r\nHost: hkd\r\n\r\n".encode())
+        with connection.makefile("rb") as answer:
+            head, _, body = answer.read().partition(b"\r\n\r\n")
+    assert b"application/problem+json" in head
+    assert "Percent-encode" in json.loads(body)["detail"]
 
 
 def test_a_fault_shows_nothing_of_the_server(api, refusal, monkeypatch, tmp_path):
