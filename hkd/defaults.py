@@ -215,7 +215,7 @@ def _resolve_schedule(
     if training.batch_size is None:
         training.batch_size = default_batch_size(labelled)
     if training.epochs is None:
-        steps, least, most = (1000, 8, 30) if pretrained else (8000, 30, 100)
+        steps, least, most = (1000, 8, 20) if pretrained else (8000, 30, 100)
         training.epochs = _epochs_for(steps, labelled, training.batch_size, least, most)
     if training.lr is None:
         # Pretrained networks without batch norm (transformers, ConvNeXt) lose their features
