@@ -17,7 +17,7 @@ from httpx_sse import connect_sse
 from PIL import Image
 
 from tests.support.images import write_folder, zip_bytes, zip_of
-from tests.support.servers import wait_for
+from tests.support.servers import execute, new_database, wait_for
 from tests.support.stack import HKD, environment, service
 from tests.support.store import CLASSES, spec_for, stored_folders
 
@@ -204,6 +204,24 @@ def test_serve_checkpoints_when_stopped_and_leaves_no_process_when_killed(
         ]
         stack.server.process.kill()
         wait_for(lambda: all(map(is_gone, processes)), seconds=40)
+
+
+def test_a_database_outage_is_not_a_crash(tmp_path, photos, postgres_server):
+    url = new_database(postgres_server)
+    name = url.rpartition("/")[2]
+    timings = {"lease_seconds": 1.5, "renew_seconds": 0.3, "stop_seconds": 0}
+    with service(tmp_path, database_url=url, max_crashes=1, **timings) as stack:
+        dataset = post(stack, "/datasets", content=zip_bytes(photos))
+        job = submit(stack, dataset, training=ENDLESS)
+        child = child_of(stack, job)
+        execute(postgres_server, f"ALTER DATABASE {name} ALLOW_CONNECTIONS false")
+        sessions = f"pg_stat_activity WHERE datname = '{name}'"
+        execute(postgres_server, f"SELECT pg_terminate_backend(pid) FROM {sessions}")
+        wait_for(lambda: is_gone(child))
+        assert stack.http.get("/readyz").status_code == 503
+        execute(postgres_server, f"ALTER DATABASE {name} ALLOW_CONNECTIONS true")
+        child_of(stack, job, attempt=2)
+        assert stack.http.get(f"/jobs/{job}").json()["status"] == "running"
 
 
 def worker_of(stack):
