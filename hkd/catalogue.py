@@ -44,7 +44,7 @@ def lookup(name: str, field: str) -> Architecture:
         raise InvalidInput(
             "unknown_model",
             f"{field}: there is no model named {name!r}.{hint} "
-            "GET /architectures?q= searches the names.",
+            "`hkd architectures` and GET /architectures?q= search the names.",
         )
     if dot and tag not in entry.weights:
         known = listing([f"{base}.{tag}" for tag in entry.weights], 20)

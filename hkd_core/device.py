@@ -1,15 +1,35 @@
 """The fastest safe way to run on this machine."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Self, TypeVar
+from typing import Any, Self, TypeVar
 
 import psutil
 import torch
 from torch import nn
+from torch.overrides import TorchFunctionMode
 
 Module = TypeVar("Module", bound=nn.Module)
 CGROUP_LIMIT = Path("/sys/fs/cgroup/memory.max")
+
+
+class _StridedDepthwiseInFloat32(TorchFunctionMode):
+    """oneDNN has no bf16 kernel for the input gradient of a strided depthwise convolution.
+
+    Its general one takes twenty times as long as float32 does: a third of a MobileNet's step.
+    """
+
+    def __torch_function__(
+        self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None
+    ) -> Any:
+        if func is torch.conv2d and len(args) == 7:  # as nn.Conv2d calls it
+            x, weight, _bias, stride, *_ = args
+            if x.requires_grad and weight.shape[1] == 1 and stride not in (1, (1, 1)):
+                with torch.autocast("cpu", enabled=False):
+                    return func(x.float(), weight.float(), *args[2:]).bfloat16()
+        return func(*args, **kwargs or {})
 
 
 @dataclass(frozen=True)
@@ -33,10 +53,16 @@ class Device:
     def name(self) -> str:
         if self.is_gpu:
             return torch.cuda.get_device_name()
-        return f"CPU, {torch.get_num_threads()} threads"
+        return f"CPU (threads: {torch.get_num_threads()})"
 
-    def autocast(self) -> torch.autocast:
-        return torch.autocast(self.target.type, torch.bfloat16, enabled=self.bf16)
+    @contextmanager
+    def autocast(self) -> Iterator[None]:
+        slow_kernel = self.bf16 and not self.is_gpu and torch.is_grad_enabled()
+        with (
+            torch.autocast(self.target.type, torch.bfloat16, enabled=self.bf16),
+            _StridedDepthwiseInFloat32() if slow_kernel else nullcontext(),
+        ):
+            yield
 
     def place(self, module: Module) -> Module:
         module.to(self.target)

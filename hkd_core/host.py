@@ -1,4 +1,4 @@
-"""What a job needs from whoever runs it: a worker, or `hkd_core.distill` in the caller's process."""
+"""What a job needs from whoever runs it: a worker, or `hkd_core.distill`."""
 
 from pathlib import Path
 from typing import Any, Protocol

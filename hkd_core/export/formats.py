@@ -6,7 +6,7 @@ import zipfile
 from collections.abc import Callable
 from io import BytesIO
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -48,7 +48,8 @@ def write_onnx(student: Built, preprocess: Preprocess, file: Path) -> None:
     # The exporter notes the server's paths and stack traces all over the graph.
     nodes = list(graph.all_nodes())
     values = [value for node in nodes for value in (*node.inputs, *node.outputs) if value]
-    for part in (model, graph, *nodes, *values):
+    parts: list[Any] = [model, graph, *nodes, *values]
+    for part in parts:
         part.metadata_props.clear()
     model.metadata_props["preprocess"] = preprocess.model_dump_json()
     program.save(file, external_data=False)

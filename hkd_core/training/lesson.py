@@ -61,9 +61,10 @@ class Lesson(nn.Module):
         return self
 
     def optimizer(self, lr: float, weight_decay: float) -> torch.optim.AdamW:
-        exempt = getattr(self.learner.model, "no_weight_decay", set)()
+        """Biases, norms and what the model itself exempts, such as position codes, do not decay."""
+        exempt: set[str] = getattr(self.learner.model, "no_weight_decay", set)()
         groups: Any = param_groups_weight_decay(
-            self, weight_decay, [f"learner.model.{name}" for name in exempt]
+            self, weight_decay, no_weight_decay_list=[f"learner.model.{name}" for name in exempt]
         )
         return torch.optim.AdamW(groups, lr, fused=True)
 

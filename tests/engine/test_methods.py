@@ -92,3 +92,22 @@ def test_a_model_without_maps_is_refused_with_a_method_that_works():
         lesson_of(PatSpec(), network("test_resnet"), flat)
     lesson = lesson_of(KdSpec(), network("test_resnet"), flat)
     assert lesson(batch_for(lesson, 2))["kd"] > 0
+
+
+def test_only_weight_matrices_decay():
+    lesson = lesson_of(KdSpec(), network("test_resnet"), network("test_vit"))
+    groups = lesson.optimizer(1e-3, 0.05).param_groups
+    decay = {parameter: group["weight_decay"] for group in groups for parameter in group["params"]}
+    model = lesson.learner.model
+    parts = [model.head.weight, model.head.bias, model.norm.weight, model.pos_embed]
+    assert [decay[part] for part in parts] == [0.05, 0, 0, 0]
+
+
+def test_bf16_gives_nearly_the_gradients_of_float32():
+    def gradient(bf16):
+        device = Device(torch.device("cpu"), bf16)
+        lesson = lesson_of(KdSpec(), network("test_vit"), network("test_efficientnet"), device)
+        sum(lesson.eval()(batch_for(lesson, 4)).values()).backward()
+        return lesson.learner.model.conv_stem.weight.grad.flatten()
+
+    assert 0.95 < torch.cosine_similarity(gradient(True), gradient(False), dim=0) < 1

@@ -8,6 +8,7 @@ means, so each block runs on a 5×5 summary of its input: the same function, for
 import math
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from hkd_core.methods.grids import nearest, to_map, to_tokens
@@ -46,6 +47,13 @@ def _gate(channels: int) -> list[nn.Module]:
     return [nn.Conv2d(channels, hidden, 1), nn.ReLU(), nn.Conv2d(hidden, channels, 1), nn.Sigmoid()]
 
 
+class _WholeWindow(nn.Conv2d):
+    """A convolution whose kernel covers its input is a matrix product, which runs faster."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        return F.linear(to_tokens(x).flatten(1), to_tokens(self.weight).flatten(1))[..., None, None]
+
+
 class Fusion(nn.Module):
     """From the window means of x and of the feedback, those of an N×C×1×1 map."""
 
@@ -54,7 +62,7 @@ class Fusion(nn.Module):
         self.projector = nn.Conv2d(feedback_channels, channels, 1, bias=False)
         self.layers = nn.Sequential(
             nn.Conv2d(2 * channels, channels, 1, bias=False),
-            nn.Conv2d(channels, channels, KERNEL, bias=False),
+            _WholeWindow(channels, channels, KERNEL, bias=False),
             nn.Conv2d(channels, channels, 1, bias=False),
             *_gate(channels),
             nn.Conv2d(channels, channels, 1),
