@@ -1,5 +1,6 @@
-"""Tells what an upload is from its first bytes, so that a wrong one is refused at once."""
+"""Checks of an upload that the API can make at once, and that ingestion makes again."""
 
+import re
 from typing import Literal
 
 from hkd.errors import InvalidInput
@@ -46,6 +47,10 @@ def container(first_bytes: bytes) -> Container:
     )
 
 
-def check_archive_head(first_bytes: bytes) -> None:
-    """Refuse a file whose first `HEAD_BYTES` show that it cannot be ingested."""
-    container(first_bytes)
+def check_path(name: str) -> None:
+    if ".." in re.split(r"[/\\]", name) or re.match(r"/|[A-Za-z]:/", name):
+        raise InvalidInput(
+            "unsafe_path",
+            f"dataset: the path {name[:200]!r} leaves the archive. "
+            "Pack the folder again, with relative paths.",
+        )

@@ -38,7 +38,7 @@ class Limits(BaseModel):
         return TooLarge(
             "too_large",
             f"{subject}: past the limit of {getattr(self, name):,} {_UNITS[name]}. "
-            f"Send less, or ask the operator about the `{name}` limit.",
+            f"Send less, or ask the operator to raise HKD_MAX_{name.upper()}.",
         )
 
 

@@ -15,7 +15,12 @@ from hkd.spec import explain
 from hkd_store.database import Unavailable
 
 MEDIA_TYPE = "application/problem+json"
-_HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 503: {"Retry-After": "2"}}
+_HEADERS = {
+    401: {"WWW-Authenticate": "Bearer"},
+    # Or the server would take in the rest of the body, and many clients would not hear until then.
+    413: {"Connection": "close"},
+    503: {"Retry-After": "2"},
+}
 
 log = structlog.get_logger()
 

@@ -1,15 +1,14 @@
 """What the end of a zip shows at submission. Ingestion checks all of it again, for any archive."""
 
-import re
 import zipfile
 from io import BytesIO
 
+from hkd.archives import check_path
 from hkd.errors import InvalidInput
 from hkd.limits import Limits
 
 # The end record, and the longest comment that can follow it (PKWARE's APPNOTE, 4.3.16).
 _END_BYTES = 22 + 0xFFFF
-_LEAVES = re.compile(r"^/|^[A-Za-z]:/|(^|[/\\])\.\.($|[/\\])")
 
 
 def check_zip_tail(tail: bytes, limits: Limits) -> None:
@@ -25,9 +24,4 @@ def check_zip_tail(tail: bytes, limits: Limits) -> None:
         return
     limits.check(files=len(members))
     for member in members:
-        if _LEAVES.search(member.filename):
-            raise InvalidInput(
-                "unsafe_path",
-                f"dataset: the path {member.filename[:200]!r} leaves the archive. "
-                "Pack the folder again, with relative paths.",
-            )
+        check_path(member.filename)

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from hkd.archives import HEAD_BYTES, check_archive_head
+from hkd.archives import HEAD_BYTES, container
 from hkd.cli.progress import Stages
 from hkd.cli.terminal import note
 from hkd.client import Client
@@ -41,7 +41,7 @@ def locate(text: str) -> Data:
         return folder
     if path.is_file():
         with path.open("rb") as file:
-            check_archive_head(file.read(HEAD_BYTES))
+            container(file.read(HEAD_BYTES))
         return path
     if _ID.fullmatch(text):
         return text

@@ -15,7 +15,7 @@ from functools import partial
 from pathlib import Path
 from typing import IO, Any, Self, cast
 
-from hkd.archives import HEAD_BYTES, Container, container
+from hkd.archives import HEAD_BYTES, Container, check_path, container
 from hkd.errors import InvalidInput
 from hkd.limits import Limits
 from hkd_core.ingest import zips
@@ -121,12 +121,7 @@ def _path(raw: bytes, notes: Notes) -> str:
         # In Shift JIS and GBK, a backslash can be the second half of a character.
         name = name if "/" in name else name.replace("\\", "/")
         notes.add("Names that are not UTF-8 may be misspelt (pack them again as UTF-8)", name)
-    if ".." in re.split(r"[/\\]", name) or re.match(r"/|[A-Za-z]:/", name):
-        raise InvalidInput(
-            "unsafe_path",
-            f"dataset: the path {printable(name)} leaves the archive. "
-            "Pack the folder again, with relative paths.",
-        )
+    check_path(name)
     if len(name) > _LONGEST_PATH:
         raise InvalidInput(
             "unsafe_path",

@@ -11,7 +11,7 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from hkd.archives import check_archive_head
+from hkd.archives import container
 from hkd.errors import HkdError, InvalidInput
 from hkd.limits import Limits
 from tests.support.images import write_folder, zip_of
@@ -34,7 +34,7 @@ PACKERS = {
 @pytest.mark.parametrize("packer", PACKERS)
 def test_packing_changes_nothing(read, packer):
     archive = PACKERS[packer](FILES)
-    check_archive_head(archive[:512])
+    container(archive[:512])
     assert read(archive).summary == read(FILES).summary
 
 
@@ -117,7 +117,7 @@ def test_links_are_not_followed(read, tmp_path):
 )
 def test_what_is_no_archive_is_refused(refusal, body, said):
     with pytest.raises(InvalidInput, match=said):
-        check_archive_head(body)
+        container(body)
     assert refusal(body).code == "not_an_archive"
 
 
@@ -166,7 +166,7 @@ def test_limits_are_exact(read, refusal, pack, limit):
     assert sum(read(archive, limits=Limits(**{limit: needed})).counts) == len(FILES)
     error = refusal(archive, limits=Limits(**{limit: needed - 1}))
     assert (error.code, error.status) == ("too_large", 413)
-    assert f"`{limit}`" in error.message
+    assert f"HKD_MAX_{limit.upper()}" in error.message
 
 
 def test_a_zip_past_a_limit_is_refused_before_any_image_is_read(refusal):

@@ -229,6 +229,6 @@ def test_a_missing_hub_dataset_is_named(remote, fetched):
 @pytest.mark.parametrize("text", ["cifar10", "s3://photos"])
 def test_limits_are_checked_before_any_download(remote, fetched, text):
     remote.files = FILES
-    with pytest.raises(HkdError, match="`upload_bytes`"):
+    with pytest.raises(HkdError, match="HKD_MAX_UPLOAD_BYTES"):
         fetched(text, upload_bytes=500)
     assert not any(path.endswith(".png") for path, _ in remote.requests)
