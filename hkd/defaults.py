@@ -70,6 +70,10 @@ def resolve(
     if training.image_size is not None:
         sizes.check(training.image_size, "training.image_size")
     if dataset is not None:
+        # Weights that hkd trained go on seeing images as they did then.
+        named = [model.name for model in (spec.student, spec.teacher) if model]
+        fits = (weights[name].fit for name in named if name in weights)
+        training.fit = training.fit or next(filter(None, fits), None)
         _resolve_views(training, dataset, sizes)
         _resolve_schedule(spec, dataset, sizes.architecture)
     if spec.teacher is not None:
@@ -217,6 +221,9 @@ def _resolve_schedule(
     if training.epochs is None:
         steps, least, most = (1000, 8, 20) if pretrained else (8000, 30, 100)
         training.epochs = _epochs_for(steps, labelled, training.batch_size, least, most)
+        if ratio := training.unlabelled_ratio:
+            one_pass = math.ceil(unlabelled * (1 - ratio) / (labelled * ratio))
+            training.epochs = max(training.epochs, min(one_pass, 300))
     if training.lr is None:
         # Pretrained networks without batch norm (transformers, ConvNeXt) lose their features
         # at the rate that suits the others.

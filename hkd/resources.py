@@ -5,7 +5,7 @@ from typing import Annotated, Any, Generic, Literal, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from hkd.spec import ImageSize, JobSpec, MetricName, Name, Section
+from hkd.spec import Fit, ImageSize, JobSpec, MetricName, Name, Section
 
 SplitName = Literal["train", "val", "test", "unlabelled"]
 Phase = Literal["preparing", "teacher", "distilling", "baseline", "exporting"]
@@ -71,6 +71,8 @@ class WeightsInfo(Section):
     image_size: ImageSize | None = None
     mean: tuple[float, float, float] | None = None
     std: tuple[Annotated[float, Field(gt=0)], ...] | None = Field(None, min_length=3, max_length=3)
+    fit: Fit | None = None
+    """Known for weights that hkd trained."""
     layer_norm_eps: Annotated[float, Field(gt=0, le=1)] | None = None
     """Set only where the library that trained the weights has another than timm's."""
 

@@ -15,6 +15,7 @@ from pydantic import (
 )
 
 from hkd.errors import InvalidInput, suggestion
+from hkd.spelling import tidy
 
 Side = Annotated[int, Field(ge=8, le=2048)]
 Share = Annotated[float, Field(gt=0, le=1)]
@@ -204,7 +205,7 @@ class JobSpec(Section):
 
 def parse_spec(fields: Any) -> JobSpec:
     try:
-        return JobSpec.model_validate(fields)
+        return JobSpec.model_validate(tidy(fields, "spec"))
     except ValidationError as error:
         raise InvalidInput("invalid_spec", explain(error.errors())) from None
 

@@ -97,10 +97,14 @@ class Classification:
         value: float = getattr(score, self.metric)
         return value
 
-    def near_chance(self, score: Score, labels: NDArray[np.int64]) -> bool:
-        """Whether guessing might well have reached this balanced accuracy."""
+    def near_chance(self, score: Score, labels: NDArray[np.int64], surely: bool = False) -> bool:
+        """Whether guessing might well have reached this balanced accuracy.
+
+        With `surely`, there must also be enough images of each class to rule out bad luck.
+        """
         counts = np.unique_counts(labels).counts
         chance = 1 / (len(counts) if len(counts) > 1 else len(self.classes))
         spread = math.sqrt(chance * (1 - chance) * (1 / counts).sum()) / len(counts)
-        margin = min(max(3 * spread, 0.02), 0.3 * (1 - chance))
-        return score.balanced_accuracy < chance + margin
+        gain, useful = score.balanced_accuracy - chance, 0.3 * (1 - chance)
+        near = gain < min(max(3 * spread, 0.02), useful)
+        return near and (not surely or max(gain, 0) + 2 * spread < useful)

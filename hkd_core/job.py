@@ -25,7 +25,7 @@ from hkd_core.host import Host
 from hkd_core.methods import create_method
 from hkd_core.methods.base import Pair
 from hkd_core.models.network import Network
-from hkd_core.models.sources import Source, build_student
+from hkd_core.models.sources import Source, build_student, known_rows
 from hkd_core.teacher import Teacher
 from hkd_core.training.checkpoints import Checkpoints
 from hkd_core.training.course import Course
@@ -97,6 +97,10 @@ class _Job:
         torch.manual_seed(training.seed)
         source = weights.get(spec.student.name, spec.student.name)
         self.student = build_student(source, summary.classes, size, bool(spec.student.pretrained))
+        if not isinstance(source, str) and known_rows(source, summary.classes) is None:
+            host.log(f"{spec.student.name} lacks classes of the dataset, so it gets a new head.")
+        started = {"teacher": self.teacher and spec.teacher, "student": spec.student}
+        self.users_models = [role for role, m in started.items() if m and m.name in weights]
 
     def courses(self) -> dict[Phase, Course]:
         """The training that is to be done, in order."""
@@ -153,9 +157,7 @@ class _Job:
             student=student,
             baseline=scores.get("baseline"),
         )
-        seen = bool(
-            self.teacher and self.teacher.is_users and self.split in self.summary.made_splits
-        )
+        seen = self.users_models if self.split in self.summary.made_splits else []
         result.warnings = findings(result, self.task, self.scored.labels, seen)
         (out / "preprocess.json").write_text(self.preprocess.model_dump_json(indent=2), "utf-8")
         write_report(

@@ -50,7 +50,7 @@ def distill(
             sources[name] = source
             infos[name] = read_info(source) if isinstance(source, Path) else _describe(source)
         fields[role] = section
-    spec = resolve(parse_spec({"dataset": Path(data).resolve().name, **fields}), None, infos)
+    spec = resolve(parse_spec({"dataset": "local", **fields}), None, infos)
 
     with TemporaryDirectory(prefix="hkd-") as temporary:
         folders = [Path(temporary, name) for name in ("dataset", "scratch", "artifacts", "cache")]

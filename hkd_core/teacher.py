@@ -31,8 +31,8 @@ RECIPE = 1
 SEED, LABEL_SMOOTHING, WEIGHT_DECAY = 0, 0.1, 0.05
 LINEAR_LR, BATCH_NORM_LR, OTHER_LR = 5e-3, 1e-3, 3e-4
 TUNED_STAGES = 2
-# A smaller `val` cannot tell a useless teacher from an unlucky one.
-LEAST_EVIDENCE = 100
+# Training images to try when `val` is too small to tell a useless teacher from an unlucky one.
+SECOND_OPINION = 200
 
 Adaptation = Literal["linear", "finetune", "none"]
 
@@ -58,7 +58,6 @@ class Teacher:
             )
         by_default: Adaptation = "none" if rows else "finetune"
         self.adaptation: Adaptation = by_default if spec.adapt == "auto" else spec.adapt
-        self.is_users = not isinstance(source, str)
         torch.manual_seed(SEED)
         self.built = self._build(rows if self.adaptation == "none" else None)
         self.network = self.built.network
@@ -94,7 +93,7 @@ class Teacher:
     def keep(self) -> None:
         """Store the adapted weights for later jobs."""
         file = self.host.scratch / "teacher.safetensors"
-        self.built.save(file)
+        self.built.save(file, self.feed.preprocess.fit)
         self._save(".safetensors", file)
 
     def score(self, split: SplitName) -> Score:
@@ -154,8 +153,10 @@ class Teacher:
         # A caller who hands in a module answers for it.
         if isinstance(self.source, nn.Module) or not self.task.near_chance(score, batches.labels):
             return score
-        if len(batches.labels) < LEAST_EVIDENCE:
-            batches = self.feed.scoring("train", size, most=2 * LEAST_EVIDENCE)
+        if not self.task.near_chance(score, batches.labels, surely=True):
+            # An adapted teacher can pass this by rote; the result then warns of its low score.
+            per_class = max(SECOND_OPINION // len(self.task.classes), 2)
+            batches = self.feed.scoring("train", size, per_class)
             evidence = self.task.score(self.network, batches, self.device)
             if not self.task.near_chance(evidence, batches.labels):
                 return score

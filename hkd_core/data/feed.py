@@ -39,15 +39,17 @@ class Feed:
             streams.append(self._stream("unlabelled", sizes, count, seed + 2**32))
         return TrainingBatches(streams, len(self.preprocess.classes))
 
-    def scoring(self, name: SplitName, size: Size, most: int | None = None) -> ScoringBatches:
-        """The split as the exported student sees it, or a sample of `most` images of it."""
+    def scoring(self, name: SplitName, size: Size, per_class: int | None = None) -> ScoringBatches:
+        """The split as the exported student sees it, or a sample of so many images `per_class`."""
         split = self.dataset.split(name)
         file = self.scratch / f"{name}-scoring-{size[0]}x{size[1]}.pixels"
         pictures = Pictures(split, np.tile(size, (len(split), 1)), self.preprocess.apply, file)
-        if most is None:
+        if per_class is None:
             return ScoringBatches(pictures, range(len(split)))
-        sample = np.random.default_rng(0).permutation(len(split))[:most]
-        return ScoringBatches(pictures, sample.tolist())
+        order = np.random.default_rng(0).permutation(len(split))
+        labels = split.labels[order]
+        sample = [order[labels == label][:per_class] for label in np.unique(labels)]
+        return ScoringBatches(pictures, np.concatenate(sample).tolist())
 
     def _stream(self, name: SplitName, sizes: list[Size], count: int, seed: int) -> Stream:
         split = self.dataset.split(name)

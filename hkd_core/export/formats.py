@@ -32,7 +32,8 @@ def _example(network: Network) -> Tensor:
 
 
 def write_onnx(student: Built, preprocess: Preprocess, file: Path) -> None:
-    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
+    for exporter in ("torch.onnx", "onnxscript", "onnx_ir"):
+        logging.getLogger(exporter).setLevel(logging.ERROR)
     program = torch.onnx.export(
         student.network,
         (_example(student.network),),
@@ -83,8 +84,8 @@ def load_torchscript(file: Path, _student: Built) -> Predict:
     return module
 
 
-def write_safetensors(student: Built, _preprocess: Preprocess, file: Path) -> None:
-    student.save(file)
+def write_safetensors(student: Built, preprocess: Preprocess, file: Path) -> None:
+    student.save(file, preprocess.fit)
 
 
 def load_safetensors(file: Path, student: Built) -> Predict:

@@ -12,12 +12,8 @@ class Network(nn.Module):
 
     mean: Tensor
     std: Tensor
-    rows: Tensor | None
 
-    def __init__(
-        self, model: nn.Module, image_size: tuple[int, int], rows: list[int] | None = None
-    ) -> None:
-        """`rows` picks the dataset's classes from a head that has others, or another order."""
+    def __init__(self, model: nn.Module, image_size: tuple[int, int]) -> None:
         super().__init__()
         self.model: Any = model
         self.image_size = image_size
@@ -30,16 +26,13 @@ class Network(nn.Module):
         for name, values in self.normalisation.items():
             buffer = torch.tensor(values, dtype=torch.float32).view(1, -1, 1, 1)
             self.register_buffer(name, buffer, persistent=False)
-        self.register_buffer("rows", torch.tensor(rows) if rows else None, persistent=False)
 
     def forward(self, images: Tensor) -> Tensor:
-        return self.select(self.model(self.normalise(images)))
+        logits: Tensor = self.model(self.normalise(images))
+        return logits
 
     def normalise(self, images: Tensor) -> Tensor:
         return (images - self.mean) / self.std
-
-    def select(self, logits: Tensor) -> Tensor:
-        return logits if self.rows is None else logits[:, self.rows]
 
     def example(self, count: int) -> Tensor:
         """Seeded noise to probe with."""

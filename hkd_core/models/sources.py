@@ -13,9 +13,10 @@ from torch import nn
 from hkd.classes import head_rows
 from hkd.errors import InvalidInput
 from hkd.resources import WeightsInfo
+from hkd.spec import Fit
 from hkd_core.models.create import create, restore
 from hkd_core.models.network import Network
-from hkd_core.weights.architecture import published_config
+from hkd_core.weights.architecture import differing_keys, published_config, skeleton
 from hkd_core.weights.file import read_info, save_weights
 
 Source = str | Path | nn.Module
@@ -30,8 +31,9 @@ class Built:
     is_timm: bool
     """False for a ready module, which cannot be built again from its name."""
 
-    def save(self, file: Path) -> None:
-        save_weights(file, self.network.model.state_dict(), self.info)
+    def save(self, file: Path, fit: Fit) -> None:
+        info = self.info.model_copy(update={"fit": fit})
+        save_weights(file, self.network.model.state_dict(), info)
 
 
 def known_rows(source: Source, classes: Sequence[str]) -> list[int] | None:
@@ -53,7 +55,7 @@ def build(
     rows: list[int] | None,
     pretrained: bool = True,
 ) -> Built:
-    """With `rows` the model keeps its head and answers from those rows; without, gets a new one."""
+    """With `rows` the model keeps those rows of its head; without, it gets a new head."""
     model: Any
     if isinstance(source, nn.Module):
         model = copy.deepcopy(source).cpu()
@@ -71,8 +73,9 @@ def build(
         for layer in head_layers(model, len(classes)):
             # timm scales some heads by their few outputs, which makes the first logits wild.
             nn.init.trunc_normal_(layer.weight, std=0.01)
-    whole = rows == list(range(getattr(model, "num_classes", len(classes))))
-    network = Network(model, size, None if whole else rows).eval()
+    elif not isinstance(source, nn.Module):
+        _keep_rows(model, info.architecture, size, rows)
+    network = Network(model, size).eval()
     _check(network, len(classes), role)
     described = {"classes": list(classes), "image_size": size, **network.normalisation}
     return Built(network, info.model_copy(update=described), not isinstance(source, nn.Module))
@@ -81,12 +84,8 @@ def build(
 def build_student(
     source: Source, classes: Sequence[str], size: tuple[int, int], pretrained: bool
 ) -> Built:
-    """It keeps its head only if that has just these classes in this order, as its files must."""
-    if isinstance(source, nn.Module):
-        keeps_head = _fits(source, classes)
-    else:
-        keeps_head = isinstance(source, Path) and read_info(source).classes == list(classes)
-    rows = list(range(len(classes))) if keeps_head else None
+    """A user's own start keeps its head if that has every class of the dataset."""
+    rows = None if isinstance(source, str) else known_rows(source, classes)
     return build(source, classes, size, role="student", rows=rows, pretrained=pretrained)
 
 
@@ -98,6 +97,14 @@ def head_layers(model: Any, classes: int) -> list[nn.Linear | nn.Conv2d]:
         layers = [m for m in head.modules() if isinstance(m, nn.Linear | nn.Conv2d)]
         found += [layer for layer in layers[-1:] if len(layer.weight) == classes]
     return found
+
+
+def _keep_rows(model: Any, name: str, size: tuple[int, int], rows: list[int]) -> None:
+    """Whatever changes shape with the number of classes is the head."""
+    tensors = model.state_dict(keep_vars=True)
+    for key in differing_keys(tensors, skeleton(name, model.num_classes + 1, size).state_dict()):
+        tensors[key].data = tensors[key].data[rows]
+    model.num_classes = len(rows)
 
 
 def _fits(module: nn.Module, classes: Sequence[str]) -> bool:

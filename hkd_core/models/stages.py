@@ -112,7 +112,7 @@ def _read(network: Network, images: Tensor, indices: list[int] | None) -> Output
     model, x = network.model, network.normalise(images)
     if hasattr(model, "forward_intermediates"):
         final, maps = model.forward_intermediates(x, indices=indices)
-        return Outputs(network.select(model.forward_head(final)), maps)
+        return Outputs(model.forward_head(final), maps)
     # A module from outside timm: the maps that its layers return, copied because the next layer
     # may work in place.
     maps = []
@@ -125,7 +125,7 @@ def _read(network: Network, images: Tensor, indices: list[int] | None) -> Output
         for layer in list(model.modules())[1:]:
             hooks.enter_context(layer.register_forward_hook(keep))
         logits = model(x)
-    return Outputs(network.select(logits), [m for m in maps if m is not None])
+    return Outputs(logits, [m for m in maps if m is not None])
 
 
 def _alter(

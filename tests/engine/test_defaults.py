@@ -137,3 +137,19 @@ def test_the_catalogue_is_that_of_the_installed_timm():
         "mobilenetv1_100",
     ):
         assert catalogue.lookup(name, "model") == describe(name)
+
+
+def test_the_default_schedule_sees_every_unlabelled_image():
+    splits = {"train": 500, "val": 50, "test": 0, "unlabelled": 50_000}
+    assert resolved({"splits": splits}).training.epochs == 100
+
+
+def test_a_finished_job_brings_its_fit():
+    weights = uploaded("cat", "sea lion", fit="pad")
+    assert resolved(weights=weights, teacher="mdl_1").training.fit == "pad"
+
+
+def test_letter_case_does_not_count():
+    fields = {"dataset": "ds", "student": "resnet18", "method": "none", "training": {"fit": "pad"}}
+    typed = {"Dataset": "ds", "Student": "ResNet18", "METHOD": "None", "Training": {"Fit": "Pad"}}
+    assert parse_spec(typed) == parse_spec(fields)

@@ -97,15 +97,6 @@ def test_a_size_that_the_model_cannot_take_is_refused_before_training(dataset, t
     assert (refusal.value.code, host.steps) == ("impossible_image_size", 0)
 
 
-def test_a_finished_student_is_the_next_jobs_start(dataset, teacher_file, tmp_path):
-    training = {"epochs": 1, "lr": 1e-6}
-    weights = {"job_1": teacher_file}
-    result = run(
-        dataset, tmp_path, new_host(tmp_path), weights, training, student="job_1", method="none"
-    )
-    assert result.student.top1 == 1
-
-
 @pytest.mark.parametrize("method", ["pat", "sfkd"])
 def test_two_classes_one_of_a_single_image_and_less_than_a_batch(method, teacher_file, tmp_path):
     folder = write_folder(tmp_path / "few", classes=2, per_class=4)

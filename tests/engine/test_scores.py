@@ -28,7 +28,7 @@ def test_97_percent_does_not_hide_a_useless_model():
     useless = TASK.measure(np.zeros(100, int), labels, 1)
     assert (useless.top1, useless.worst_class, useless.worst_class_recall) == (0.97, "b", 0)
     result = Result(split="val", metric="top1", majority_top1=0.97, student=useless)
-    assert "no better than guessing" in findings(result, TASK, labels, False)[0]
+    assert "no better than guessing" in findings(result, TASK, labels, [])[0]
 
 
 def test_a_student_that_overtakes_its_teacher_is_pointed_out():
@@ -39,7 +39,34 @@ def test_a_student_that_overtakes_its_teacher_is_pointed_out():
     def found(teacher, student):
         fields = {"teacher": teacher, "student": student}
         result = Result(split="test", metric="top1", majority_top1=0.2, **fields)
-        return findings(result, TASK, labels, False)
+        return findings(result, TASK, labels, [])
 
     assert "overtook its teacher (top1 100.0% against 84.0%)" in found(fair, perfect)[0]
     assert found(perfect, fair) == []
+
+
+def warnings_for(labels, **scores):
+    return findings(Result(split="val", metric="top1", majority_top1=0, **scores), TASK, labels, [])
+
+
+def test_a_perfect_score_on_a_split_that_lacks_classes_says_so():
+    labels = np.zeros(60, int)
+    (warning,) = warnings_for(labels, student=TASK.measure(labels, labels, 1))
+    assert "no image of b, c, d, e" in warning
+
+
+def test_a_teacher_that_only_guesses_is_pointed_out():
+    labels = np.arange(100) % 5
+    scores = {
+        "student": TASK.measure(labels, labels, 1),
+        "teacher": TASK.measure(labels * 0, labels, 1),
+    }
+    assert "teacher does no better than guessing" in warnings_for(labels, **scores)[0]
+
+
+@pytest.mark.parametrize(("rare", "sure"), [(3, False), (300, True)])
+def test_only_enough_images_of_each_class_make_a_low_score_sure(rare, sure):
+    labels = np.array([0] * 300 + [1] * rare)
+    score = TASK.measure(labels * 0, labels, 1)
+    assert TASK.near_chance(score, labels)
+    assert TASK.near_chance(score, labels, surely=True) == sure

@@ -90,3 +90,13 @@ def test_a_timm_teacher_knows_imagenet_synsets_and_nothing_else():
     assert known_rows("resnet18.a1_in1k", [synsets[217], synsets[0]]) == [217, 0]
     assert known_rows("resnet18.a1_in1k", ["tench", synsets[1]]) is None
     assert known_rows("vit_small_patch14_dinov2", synsets[:2]) is None
+
+
+def test_a_start_keeps_its_head_under_another_order_and_spelling(dataset, teacher_file, tmp_path):
+    names = ["Class 2", "spare", "class_0", "CLASS-1"]
+    weights = {"mdl_1": variant(teacher_file, tmp_path / "reordered", names, [2, 2, 0, 1])}
+    training, fields = {"epochs": 1, "lr": 1e-7}, {"student": "mdl_1", "method": "none"}
+    assert run(dataset, tmp_path, new_host(tmp_path), weights, training, **fields).student.top1 == 1
+    state, info = load_weights(tmp_path / "student.safetensors")
+    assert (info.classes, info.fit) == (CLASSES, "crop")
+    torch.testing.assert_close(state["fc.weight"], load_weights(teacher_file)[0]["fc.weight"])
