@@ -1,28 +1,32 @@
-"""Matching a model's classes to a dataset's, by name."""
+"""Matching classes by name: a model's to a dataset's, and one split's to another's."""
 
 import re
 import unicodedata
 from collections.abc import Sequence
+from functools import lru_cache
 
 from hkd.errors import InvalidInput, listing
 
 
-def _key(name: str) -> str:
-    return re.sub(r"[\s_-]+", " ", unicodedata.normalize("NFKC", name).casefold()).strip()
+@lru_cache(maxsize=4096)
+def name_key(name: str) -> str:
+    """Equal for all spellings of one class: `Golden Retriever` and `golden_retriever`.
+
+    A hyphen counts only as a sign (`-1`, `B-`). `1.0` is how pandas writes 1 in a column with gaps.
+    """
+    words = re.sub(r"[\s_]+", " ", unicodedata.normalize("NFKC", name).casefold()).strip()
+    return re.sub(r"^(-?\d+)\.0+$", r"\1", re.sub(r"(?<=\S)(-| - )(?=\S)", " ", words))
 
 
 def _find(known: Sequence[str], wanted: Sequence[str]) -> list[int | None]:
     exact = {name: row for row, name in enumerate(known)}
     spoken_for = set(wanted)
-    loose = {_key(name): row for name, row in exact.items() if name not in spoken_for}
-    return [exact[name] if name in exact else loose.pop(_key(name), None) for name in wanted]
+    loose = {name_key(name): row for name, row in exact.items() if name not in spoken_for}
+    return [exact[name] if name in exact else loose.pop(name_key(name), None) for name in wanted]
 
 
 def head_rows(known: Sequence[str], wanted: Sequence[str]) -> list[int] | None:
-    """The output of each wanted class, or None unless the model knows them all.
-
-    Letter case, and the choice of space, hyphen or underscore, do not count.
-    """
+    """The output of each wanted class, or None unless the model knows them all."""
     rows = [row for row in _find(known, wanted) if row is not None]
     return rows if len(rows) == len(wanted) else None
 

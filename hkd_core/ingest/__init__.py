@@ -9,9 +9,9 @@ from tempfile import TemporaryDirectory
 from hkd.errors import InvalidInput
 from hkd.limits import DEFAULT_LIMITS, Limits
 from hkd.resources import DatasetSummary, SplitName
-from hkd_core.ingest.classes import settle_classes
+from hkd_core.ingest.classes import note_unscored, settle_classes
 from hkd_core.ingest.copies import note_copies
-from hkd_core.ingest.folders import label_by_folder
+from hkd_core.ingest.folders import label_by_folder, place_unlabelled
 from hkd_core.ingest.holdout import make_val
 from hkd_core.ingest.labels import label_by_tables
 from hkd_core.ingest.ledger import Ledger, any_image, note_images, open_ledger
@@ -49,6 +49,7 @@ def ingest(
             # What was left out is often the cause, and a failed dataset has no warnings.
             message = " ".join([error.message, *(f"{line}." for line in notes.warnings(shown=3))])
             raise InvalidInput(error.code, message) from None
+        note_unscored(ledger, notes)
         note_copies(ledger, notes)
         return write_manifest(ledger, out, classes, made, notes.warnings())
 
@@ -62,15 +63,16 @@ def _label(ledger: Ledger, scan: Scan, notes: Notes) -> list[str]:
             "ordinary images, with no archive inside the archive.",
         )
     if scan.parquet_classes:
-        note_images(ledger, "split IS NULL", notes, "Images beside the Parquet files were left out")
         # A lone file is training data, whatever it is called.
         ledger.execute(
             "UPDATE images SET split = 'train' WHERE split NOT NULL "
             "AND (SELECT count(DISTINCT split) FROM images) = 1"
         )
+        place_unlabelled(ledger, notes)
+        note_images(ledger, "split IS NULL", notes, "Images beside the Parquet files were left out")
         lists = (classes for _, classes in sorted(scan.parquet_classes.items()))
         return settle_classes(ledger, list(dict.fromkeys(chain(*lists))), notes, typed=True)
-    typed = bool(scan.tables) and label_by_tables(ledger, scan.tables, notes)
-    if not typed:
-        label_by_folder(ledger, notes)
-    return settle_classes(ledger, [], notes, typed=typed)
+    if scan.tables:
+        return settle_classes(ledger, [], notes, typed=label_by_tables(ledger, scan.tables, notes))
+    label_by_folder(ledger, notes)
+    return settle_classes(ledger, [], notes, typed=False)

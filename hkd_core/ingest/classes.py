@@ -5,6 +5,7 @@ import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 
+from hkd.classes import name_key
 from hkd.errors import InvalidInput, listing
 from hkd_core.ingest.ledger import Ledger, leave_out, note_images
 from hkd_core.ingest.notes import Notes, printable
@@ -24,6 +25,7 @@ def tidy(text: str) -> str:
 
 
 def fold(text: str) -> str:
+    """For paths and groups. Classes are compared by `name_key`."""
     return tidy(text).casefold()
 
 
@@ -40,7 +42,7 @@ def settle_classes(
 ) -> list[str]:
     """The classes in output order: those `declared`, then the others sorted.
 
-    Labels that were `typed` row by row are one class whatever their letter case.
+    Labels that were `typed` row by row are one class however they are spelt.
     """
     _settle_unlabelled(ledger, notes)
     if not declared:
@@ -66,7 +68,24 @@ def settle_classes(
             notes.add("Classes with no training image cannot be learnt", name)
         elif count < TINY_CLASS:
             notes.add(f"Classes with fewer than {TINY_CLASS} training images", f"{name} ({count})")
+    # Beside one other class, it is the negative one.
+    if typed and len(census) > 2 and "-1" in map(name_key, census):
+        notes.add(
+            "A label that often marks unlabelled images was read as a class "
+            "(leave those cells empty if it does)",
+            "-1",
+        )
     return classes
+
+
+def note_unscored(ledger: Ledger, notes: Notes) -> None:
+    census = _census(ledger)
+    for split in ("val", "test"):
+        if any(counts[split] for counts in census.values()):
+            for name, counts in census.items():
+                if counts["train"] and not counts[split]:
+                    topic = f"Classes with no image in {split} count for nothing in its scores"
+                    notes.add(f"{topic} (add images or groups of them)", name)
 
 
 def _settle_unlabelled(ledger: Ledger, notes: Notes) -> None:
@@ -98,19 +117,19 @@ def _merge_spellings(ledger: Ledger, typed: bool, notes: Notes) -> None:
     census = _census(ledger)
     spellings: dict[str, _Census] = defaultdict(lambda: defaultdict(Counter))
     for label, counts in census.items():
-        spellings[fold(label)][tidy(label)] += counts
+        spellings[name_key(tidy(label))][tidy(label)] += counts
     chosen = {}
     for key, alike in spellings.items():
         splits = [split for counts in alike.values() for split in counts]
         side_by_side = len(splits) > len(set(splits))
         # In a set of letters, `a` and `A` are two classes however they were written down.
-        if side_by_side and (not typed or len(key) == 1):
-            notes.add("Classes that differ only in letter case were kept apart", " / ".join(alike))
+        if side_by_side and (not typed or (len(key) == 1 and key.isalpha())):
+            notes.add("Classes that are spelt almost alike were kept apart", " / ".join(alike))
             continue
         chosen[key] = max(alike, key=lambda name: (alike[name]["train"], name))
         if len(alike) > 1:
-            notes.add("Names that differ only in letter case are one class", " / ".join(alike))
-    names = {label: chosen.get(fold(label), tidy(label)) for label in census}
+            notes.add("Names that are spelt almost alike are one class", " / ".join(alike))
+    names = {label: chosen.get(name_key(tidy(label)), tidy(label)) for label in census}
     if any(label != name for label, name in names.items()):
         ledger.create_function("respell", 1, names.get)
         ledger.execute("UPDATE images SET label = respell(label)")

@@ -3,10 +3,11 @@
 from collections import Counter, defaultdict
 from collections.abc import Collection
 
+from hkd.classes import name_key
 from hkd.errors import InvalidInput, listing
 from hkd.resources import SplitName
-from hkd_core.ingest.classes import MAX_CLASSES, fold, too_many_classes
-from hkd_core.ingest.ledger import Ledger
+from hkd_core.ingest.classes import MAX_CLASSES, too_many_classes
+from hkd_core.ingest.ledger import Ledger, folders_of, shared_depth
 from hkd_core.ingest.notes import Notes, printable
 from hkd_core.ingest.split_names import split_mentioned, split_named
 
@@ -49,6 +50,31 @@ def label_by_folder(ledger: Ledger, notes: Notes) -> None:
         notes.add(fault, path)
 
 
+def place_unlabelled(ledger: Ledger, notes: Notes) -> None:
+    """Use the unlabelled folders, where the classes do not come from folders."""
+    wrapper = shared_depth(ledger)
+    ledger.execute("CREATE TABLE pools (folder TEXT PRIMARY KEY)")
+    for folder in folders_of(ledger, "split IS NULL"):
+        if _is_pool(_parts(folder)[wrapper:], notes):
+            ledger.execute("INSERT INTO pools VALUES (?)", (folder,))
+    ledger.execute("UPDATE images SET split = 'unlabelled' WHERE split IS NULL AND folder IN pools")
+
+
+def _is_pool(path: Folder, notes: Notes) -> bool:
+    """Whether it holds unlabelled images to train on, which `test/unlabelled` does not."""
+    for name in path:
+        if split_named(name) in ("val", "test"):
+            return False
+        if split_mentioned(name) == "unlabelled":
+            if not split_named(name):
+                topic = (
+                    "Folders were read as unlabelled for their name (rename one that is a class)"
+                )
+                notes.add(topic, "/".join(path))
+            return True
+    return False
+
+
 def _parts(name: str) -> Folder:
     return tuple(name.split("/")) if name else ()
 
@@ -59,10 +85,9 @@ def _place(folders: set[Folder], notes: Notes) -> tuple[Places, set[Folder]]:
     inner = {folder: folder[wrapper:] for folder in folders if len(folder) > wrapper}
     places: Places = {}
     for folder, path in list(inner.items()):
-        splits = [split_named(name) for name in path]
-        if "unlabelled" in splits:
+        if "unlabelled" in map(split_mentioned, path):
             del inner[folder]
-            if not {"val", "test"} & set(splits[: splits.index("unlabelled")]):
+            if _is_pool(path, notes):
                 places[folder] = ("unlabelled", ())
 
     split_folders = _split_folders(set(inner.values()))
@@ -105,16 +130,18 @@ def _split_folders(paths: set[Folder]) -> dict[Folder, SplitName]:
     for path in paths:
         for n, name in enumerate(path):
             children[path[:n]].add(name)
-            leaves[path[:n]].add(fold(path[-1]))
+            leaves[path[:n]].add(name_key(path[-1]))
 
     found: dict[Folder, SplitName] = {}
     for parent in sorted(children, key=len):
         if not any(parent[:n] in found for n in range(len(parent) + 1)):
             found |= _splits_among([(*parent, name) for name in children[parent]], leaves)
     if set(found.values()) == {"train"}:
-        # With no other split beside it, `train` is one only if it holds most of the classes.
-        inside = set().union(*(leaves.get(folder, {fold(folder[-1])}) for folder in found))
-        if 2 * len(inside) <= len(leaves[()]):
+        # With no other split, `train` may be a class, or one group of classes beside another.
+        inside = set().union(*(leaves.get(folder, {name_key(folder[-1])}) for folder in found))
+        beside = {(*f[:-1], name) for f in found for name in children[f[:-1]]} - found.keys()
+        is_group = any(len(leaves.get(folder, ())) > 1 for folder in beside)
+        if 2 * len(inside) <= len(leaves[()]) and (len(inside) == 1 or is_group):
             return {}
     return found
 
@@ -134,14 +161,14 @@ def _splits_among(
     vals = [folder for folder, split in splits.items() if split == "val"]
     if len(vals) > 1 and "test" not in splits.values():
         # `training`, `validation` and `evaluation`.
-        splits |= {folder: "test" for folder in vals if "eval" in fold(folder[-1])}
+        splits |= {folder: "test" for folder in vals if "eval" in name_key(folder[-1])}
 
     trains = [folder for folder, split in splits.items() if split == "train"]
     if trains and (len(splits) == len(siblings) or any(folder in leaves for folder in trains)):
         return splits
     # Without a train folder, `test` is a split if it repeats the classes that lie beside it.
     rest = [folder for folder in siblings if folder not in splits or folder not in leaves]
-    beside = set().union(*(leaves.get(folder, {fold(folder[-1])}) for folder in rest))
+    beside = set().union(*(leaves.get(folder, {name_key(folder[-1])}) for folder in rest))
     if splits and not rest:
         raise InvalidInput(
             "no_training_images",
@@ -159,21 +186,29 @@ def _labels(places: Places, notes: Notes) -> dict[Folder, str]:
         # `cat/images` and `dog/images`.
         paths = {f: path[:-1] if path[-1] in ends else path for f, path in paths.items()}
         paths = {folder: path for folder, path in paths.items() if path}
+    paths = _agreed_level(paths, places, notes)
 
     namesakes: dict[tuple[str, SplitName], set[Folder]] = defaultdict(set)
     for folder, path in paths.items():
-        namesakes[fold(path[-1]), places[folder][0]].add(tuple(map(fold, path)))
+        namesakes[name_key(path[-1]), places[folder][0]].add(tuple(map(name_key, path)))
     depths: dict[str, int] = defaultdict(lambda: 1)
     for (leaf, _), alike in namesakes.items():
         while len({path[-depths[leaf] :] for path in alike}) < len(alike):
             depths[leaf] += 1
 
-    labels = {f: "/".join(path[-depths[fold(path[-1])] :]) for f, path in paths.items()}
+    labels = {f: "/".join(path[-depths[name_key(path[-1])] :]) for f, path in paths.items()}
     for label in {label for label in labels.values() if "/" in label}:
         notes.add(
             "Folders of one name under different parents were read as different classes "
             "(merge the folders if they are one class)",
             label,
+        )
+    above = {p[: -depths[name_key(p[-1])]] for f, p in paths.items() if places[f][0] == "train"}
+    for parent in above - {()} if len(above) > 1 else ():
+        notes.add(
+            "The innermost folders were read as the classes, and not these above them "
+            "(if these are the classes, move the images up into them, or add a labels file)",
+            "/".join(parent),
         )
     for folder in labels.keys() & _ancestors(labels):
         notes.add(
@@ -182,3 +217,21 @@ def _labels(places: Places, notes: Notes) -> dict[Folder, str]:
             "/".join(folder),
         )
     return labels
+
+
+def _agreed_level(
+    paths: dict[Folder, Folder], places: Places, notes: Notes
+) -> dict[Folder, Folder]:
+    """`train/cat/day1` and `test/cat/day2` are both `cat`: the splits agree on nothing deeper."""
+    for up in range(max(map(len, paths.values()), default=0)):
+        cut = {folder: path[: max(1, len(path) - up)] for folder, path in paths.items()}
+        trained = {name_key(path[-1]) for f, path in cut.items() if places[f][0] == "train"}
+        held = {name_key(path[-1]) for f, path in cut.items() if places[f][0] != "train"}
+        if len(trained) > 1 and trained & held:
+            for path in {path for folder, path in cut.items() if path != paths[folder]}:
+                notes.add(
+                    "Folders whose subfolders differ from split to split were read as the classes",
+                    "/".join(path),
+                )
+            return cut
+    return paths

@@ -12,9 +12,9 @@ from hkd_core.ingest.columns import (
     MAYBE_FILE,
     SPLIT,
     find_column,
+    holds_splits,
     is_repeated,
 )
-from hkd_core.ingest.split_names import split_named
 from hkd_core.ingest.tables import Reading, Row, Table
 
 _HEAD_ROWS = 200
@@ -33,6 +33,12 @@ class Layout:
     group: int | None
     named: bool
     """The header calls the label column so. Otherwise it is the one column left over."""
+    spare: list[int]
+    """The columns with values, other than the file's, the split's, the group's and row numbers."""
+
+    @property
+    def unused(self) -> list[str]:
+        return [self.header[n] or f"column {n + 1}" for n in self.spare if n != self.label]
 
 
 def find_layout(table: Table, is_image: Callable[[str], bool]) -> Layout | None:
@@ -84,7 +90,8 @@ def _by_header(reading: Reading, head: list[Row], is_image: Callable[[str], bool
             for _, cells in later
         )
         if file is not None and not is_title and not is_image(header[file]):
-            return Layout(reading, position + 1, header, file, label, split, group, named=True)
+            split, spare = _other_columns(header, later, {file, label, group}, split)
+            return Layout(reading, position + 1, header, file, label, split, group, True, spare)
     return None
 
 
@@ -103,13 +110,21 @@ def _by_content(
     file = _file_column(header, rows, {split, group}, is_image)
     if file is None:
         return None
-    rest = [n for n in range(width) if n not in (file, split, group) and any(_values(rows, n))]
-    for column in rest:
-        if split is None and all(map(split_named, _values(rows, column))):
-            split = column
-    rest = [column for column in rest if column != split]
-    label = rest[0] if len(rest) == 1 else None
-    return Layout(reading, start, header, file, label, split, group, named=False)
+    split, spare = _other_columns(header, rows, {file, group}, split)
+    label = spare[0] if len(spare) == 1 else None
+    return Layout(reading, start, header, file, label, split, group, False, spare)
+
+
+def _other_columns(
+    header: list[str], rows: list[Row], taken: set[int | None], split: int | None
+) -> tuple[int | None, list[int]]:
+    """The split's column, known by its values if not by its name, and the spare columns."""
+    spare = [n for n in range(len(header)) if n not in taken and any(_values(rows, n))]
+    if split is None:
+        split = next((n for n in spare if holds_splits(header[n], _values(rows, n))), None)
+    # pandas writes its index first and without a name, and reads that back as `Unnamed: 0`.
+    has_index = header[0] in ("", "Unnamed: 0") and all(header[1:])
+    return split, [n for n in spare if n != split and not (n == 0 and has_index)]
 
 
 def _file_column(

@@ -1,7 +1,9 @@
 """What is known of each image while a dataset is read: on disk, so that memory does not grow."""
 
 import sqlite3
+from collections.abc import Iterator
 from pathlib import Path
+from posixpath import commonpath, dirname
 
 from hkd_core.ingest.notes import Notes
 
@@ -37,6 +39,18 @@ def open_ledger(scratch: Path) -> Ledger:
 
 def any_image(ledger: Ledger, condition: str = "true") -> bool:
     return ledger.execute(f"SELECT 1 FROM images WHERE {condition} LIMIT 1").fetchone() is not None
+
+
+def folders_of(ledger: Ledger, condition: str = "true") -> Iterator[str]:
+    return (
+        name for (name,) in ledger.execute(f"SELECT DISTINCT folder FROM images WHERE {condition}")
+    )
+
+
+def shared_depth(ledger: Ledger) -> int:
+    """How many folders lie around every image."""
+    ends = ledger.execute("SELECT min(path), max(path) FROM images").fetchone()
+    return len(Path(commonpath([dirname(path) for path in ends])).parts)
 
 
 def note_images(ledger: Ledger, condition: str, notes: Notes, topic: str) -> None:

@@ -3,12 +3,12 @@
 import re
 import sys
 from collections.abc import Callable, Iterator, Sequence
-from itertools import takewhile
 from typing import NamedTuple
 
+from hkd.classes import name_key
 from hkd.resources import SplitName
 from hkd_core.ingest.classes import fold, tidy
-from hkd_core.ingest.ledger import Ledger
+from hkd_core.ingest.ledger import Ledger, shared_depth
 from hkd_core.ingest.scan import IMAGE_SUFFIX
 from hkd_core.ingest.split_names import innermost_split
 
@@ -33,14 +33,12 @@ class Lookup:
             INSERT INTO keys SELECT key_of(path), NULL, path FROM broken;
             CREATE INDEX keys_key ON keys (key);
         """)
-        first, last = ledger.execute("SELECT min(path), max(path) FROM images").fetchone()
-        levels = zip(first.split("/")[:-1], last.split("/")[:-1], strict=False)
-        self._wrapper = len(list(takewhile(lambda names: names[0] == names[1], levels)))
+        self._wrapper = shared_depth(ledger)
 
     def folder_split(self, path: str, label: str | None = None) -> SplitName | None:
         """The split whose folder holds a file. Neither a wrapper nor its class's folder is one."""
         folders = path.split("/")[self._wrapper : -1]
-        return innermost_split(name for name in folders if fold(name) != fold(label or ""))
+        return innermost_split(name for name in folders if name_key(name) != name_key(label or ""))
 
     def find(
         self, name: str, beside: Sequence[str], split: str | None = None, label: str | None = None
@@ -60,7 +58,7 @@ class Lookup:
                 lambda path: self.folder_split(path, label) == (split or "train"),
                 lambda path: f"/{tidy(path)}".endswith(spelt),
                 lambda path: f"/{IMAGE_SUFFIX.sub('', tidy(path))}".endswith(spelt),
-                lambda path: fold(label or "") in fold(path).split("/")[:-1],
+                lambda path: name_key(label or "") in map(name_key, path.split("/")[:-1]),
             ]
             for fits in tests:
                 matches = [match for match in matches if fits(match.path)] or matches

@@ -11,7 +11,7 @@ import pyarrow.parquet as pq
 
 from hkd.errors import InvalidInput, listing
 from hkd_core.ingest.classes import fold, tidy
-from hkd_core.ingest.columns import FILE, GROUP, LABEL, SPLIT, find_column, split_cell
+from hkd_core.ingest.columns import FILE, GROUP, LABEL, SPLIT, UNUSED, find_column, split_cell
 from hkd_core.ingest.entries import Tally
 from hkd_core.ingest.notes import Notes, printable
 from hkd_core.ingest.shards import Sample
@@ -64,6 +64,8 @@ class ParquetImages:
         self.classes = declared.get(label or "", [])
 
         columns = list(filter(None, (image, label, split, group)))
+        if unused := [name for name in others if name not in columns and name not in declared]:
+            self._notes.add(UNUSED, f"{self._path} ({listing(unused)})")
         batches = parquet.iter_batches(_BATCH_ROWS, columns=columns, use_threads=False)
         for number, row in enumerate(row for batch in batches for row in batch.to_pylist()):
             cell = row[image] if isinstance(row[image], dict) else {"bytes": row[image]}
@@ -72,7 +74,7 @@ class ParquetImages:
             yield Sample(
                 f"{where} ({cell['path']})" if cell.get("path") else where,
                 cell["bytes"] or b"",
-                split_cell(text.get(split or ""), where) or file_split,
+                split_cell(split or "", text.get(split or ""), where) or file_split,
                 text.get(label or ""),
                 fold(text.get(group or "") or "") or None,
             )

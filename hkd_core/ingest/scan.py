@@ -10,6 +10,7 @@ from hkd.limits import Limits
 from hkd_core.ingest.entries import Entry, Tally, entries
 from hkd_core.ingest.notes import Notes, printable
 from hkd_core.ingest.shards import Sample
+from hkd_core.ingest.split_names import split_mentioned
 
 IMAGE_SUFFIX = re.compile(
     r"\.(jpe?g|jpe|jfif|png|webp|bmp|gif|tiff?|p[bgpn]m|avif|jp2|j2k)$", re.IGNORECASE
@@ -25,6 +26,10 @@ _IMAGE_MAGIC = re.compile(
 _TABLE = re.compile(r"\.(csv|tsv|jsonl|ndjson)$|(^|/)labels?\.(txt|json)$", re.IGNORECASE)
 _PAPERWORK = re.compile(
     r"\.(txt|md|rst|ya?ml|cff)$|(^|/)(licen[cs]e|readme|copying|notice)[^/]*$", re.IGNORECASE
+)
+_SPLIT_LISTS = (
+    "Text files named like a split were not read (to keep their splits, list the images in a "
+    "CSV file with the columns `file` and `split`)"
 )
 
 
@@ -55,6 +60,8 @@ class Scan:
                 self.tables[entry.path] = self._copy(content, f"table-{len(self.tables)}")
             elif IMAGE_SUFFIX.search(entry.path):
                 yield Sample(entry.path, head)
+            elif _is_split_list(entry.path):
+                self._notes.add(_SPLIT_LISTS, entry.path)
             elif not _PAPERWORK.search(entry.path):
                 self._notes.add("Files in no supported image format were left out", entry.path)
 
@@ -71,6 +78,11 @@ class Scan:
         with (self._scratch / name).open("wb") as file:
             file.writelines(content)
         return self._scratch / name
+
+
+def _is_split_list(path: str) -> bool:
+    stem, _, suffix = path.rpartition("/")[2].rpartition(".")
+    return suffix.lower() == "txt" and bool(split_mentioned(stem))
 
 
 def _whole(entry: Entry, content: Iterable[bytes]) -> bytes:

@@ -3,6 +3,7 @@
 import codecs
 import csv
 import json
+import re
 from collections.abc import Callable, Iterator
 from functools import partial
 from itertools import islice
@@ -42,6 +43,16 @@ class Table:
         if self.path.lower().endswith(("json", "jsonl")):
             return [self._json_rows]
         return [partial(self._csv_rows, delimiter) for delimiter in _DELIMITERS]
+
+    def document_texts(self) -> list[str] | None:
+        """The strings in a `.json` file that is one document. None for any other file."""
+        if not self.path.lower().endswith(".json") or self._file.stat().st_size > _LONGEST_LINE:
+            return None
+        try:
+            text = json.dumps(json.loads("".join(self._lines())))
+        except (ValueError, RecursionError):
+            return None
+        return [_cell(json.loads(quoted)) for quoted in re.findall(r'"(?:[^"\\]|\\.)*+"', text)]
 
     def fault(self, line: int | None, cause: str) -> InvalidInput:
         return InvalidInput("bad_labels", f"dataset: {printable(self.where(line))} {cause}")

@@ -35,10 +35,9 @@ def test_split_folders_in_any_usual_spelling(read, splits):
         ("cat dog", "cat dog", (10, 2, 0, 0)),
         ("a/b/cat a/b/dog", "cat dog", (10, 2, 0, 0)),
         ("test/cat test/dog", "cat dog", (10, 2, 0, 0)),
-        ("fruit/apple/gala fruit/kiwi milk", "gala kiwi milk", (15, 3, 0, 0)),
         ("cat/images dog/images", "cat dog", (10, 2, 0, 0)),
         ("train/cat train/dog test/cat test/dog", "cat dog", (10, 2, 12, 0)),
-        ("train/pets/cat train/pets/dog val/dog", "cat dog", (12, 6, 0, 0)),
+        ("train/pets/cat train/pets/dog val/cat val/dog", "cat dog", (12, 12, 0, 0)),
         ("cat/train cat/test dog/train dog/test", "cat dog", (10, 2, 12, 0)),
         ("cat dog test/cat test/dog", "cat dog", (10, 2, 12, 0)),
         ("cat dog Unlabeled", "cat dog", (10, 2, 0, 6)),
@@ -73,6 +72,16 @@ def test_layouts(read, folders, classes, counts):
         ("train/cat train/dog val/dog val/ant", "ant cat dog", (12, 12, 0, 0), "learnt: ant"),
         ("train/Cat train/dog val/cat val/DOG", "Cat dog", (12, 12, 0, 0), "Cat / cat"),
         ("train1/a train2/a train2/b", "a b", (15, 3, 0, 0), "train1 (train), train2 (train)"),
+        ("fruit/apple/gala fruit/kiwi milk", "gala kiwi milk", (15, 3, 0, 0), "fruit, fruit/apple"),
+        ("ill/p1 ill/p2 well/p3", "p1 p2 p3", (15, 3, 0, 0), "add a labels file): ill, well"),
+        ("train/a/s1 train/a/s2 train/b/s3 val/a/s4", "a b", (18, 6, 0, 0), "the classes: a, b"),
+        ("train/a/p/1 train/b/q/2 val/a/r/3 val/b", "a b", (12, 12, 0, 0), "the classes: a, b"),
+        ("train/a train/b misc screenshots", "a b", (10, 2, 0, 0), "left out: misc/0.png"),
+        ("train/a train/b misc docs/figures", "a b", (10, 2, 0, 0), "left out: docs/figures/0"),
+        ("a b extra_unlabeled", "a b", (10, 2, 0, 6), "is a class): extra_unlabeled"),
+        ("train/a train/b unlabeled_pool", "a b", (10, 2, 0, 6), "is a class): unlabeled_pool"),
+        ("train/Sea-Lion train/b val/sea_lion", "Sea-Lion b", (12, 6, 0, 0), "Sea-Lion / sea_lion"),
+        ("train/B- train/B+ val/B+ val/B", "B B+ B-", (12, 12, 0, 0), "learnt: B"),
         ("train/a train/A val/a", "A a", (12, 6, 0, 0), "kept apart: A / a"),
     ],
 )
@@ -88,8 +97,21 @@ def test_a_class_missing_from_val_shifts_no_number(read):
     assert data.summary.class_counts == [6, 6, 6]
 
 
+def test_classes_that_val_or_test_lacks_are_named(read):
+    data = read(within("train", classes="abc") | pictures("val/a", "test/a", "test/b"))
+    test, val = data.summary.warnings
+    assert ("in val" in val, val.rpartition(": ")[2]) == (True, "b, c")
+    assert ("in test" in test, test.rpartition(": ")[2]) == (True, "c")
+
+
+def test_split_lists_in_text_files_are_pointed_out(read):
+    data = read(pictures("cat", "dog") | {"train.txt": "cat/0.png", "meta/Test.TXT": "cat/1.png"})
+    assert data.warnings.endswith("`file` and `split`): meta/Test.TXT, train.txt")
+
+
 def test_accents_are_one_class_in_either_normal_form(read):
-    data = read(pictures("train/café", "train/tea", unicodedata.normalize("NFD", "val/café")))
+    split_accent = unicodedata.normalize("NFD", "val/café")
+    data = read(pictures("train/café", "train/tea", split_accent, "val/tea"))
     assert (data.classes, data.warnings) == (["café", "tea"], "")
 
 

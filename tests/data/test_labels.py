@@ -31,7 +31,9 @@ SAVED = {
     "empty rows.csv": table(end="\n,\n\n"),
     "spaces.csv": table(" file , label ", ' images/{0} , "{1}"\u00a0'),
     "decomposed.csv": unicodedata.normalize("NFD", table()),
-    "pandas.csv": table(",label,notes,image_path", '{3},{1},"one, two\nthree",./images/{0}'),
+    "pandas.csv": table(",label,image_path", "{3},{1},./images/{0}"),
+    "pandas breeds.csv": table(",image,breed", "{3},{0},{1}"),
+    "pandas twice.csv": table("Unnamed: 0,image,breed", "{3},{0},{1}"),
     "no header.csv": table(""),
     "other language.csv": table("Bild;Sorte", "{0};{1}"),
     "no extension.csv": table("id,label", "{2},{1}"),
@@ -129,6 +131,99 @@ def test_class_folders_for_train_and_a_file_for_test(read):
     assert read(files).counts == (10, 2, 6, 0)
 
 
+@pytest.mark.parametrize("train", ["train/", ""])
+@pytest.mark.parametrize(("name", "split"), [("test.csv", "test"), ("val.csv", "val")])
+def test_a_lone_file_is_the_split_it_names_beside_class_folders(read, train, name, split):
+    rows = "".join(f"images/{n}.png,{'ab'[n % 2]}\n" for n in range(6))
+    data = read(pictures(f"{train}a", f"{train}b", "images") | {name: "file,label\n" + rows})
+    assert (sum(data.counts), data.warnings) == (18, "")
+    assert {path for path in data.split_of if data.split_of[path] == split} == {*pictures("images")}
+
+
+def test_split_folders_that_no_file_lists_are_class_folders(read):
+    files = pictures("train", each=12) | pictures("val/a", "val/b", "test/a", "test/b", "extra/a")
+    data = read(files | pictures("unlabeled_pool") | {"train.csv": numbered(12)})
+    assert (data.counts, data.label_of["test/b/0.png"]) == ((12, 12, 12, 6), "b")
+    assert "lists were left out: extra/a/0.png" in data.warnings
+
+
+def test_a_test_folder_in_batches_gives_no_classes(read):
+    data = read(pictures("train", "test/part1", "test/part2") | {"train.csv": numbered()})
+    assert (data.classes, data.counts) == (["a", "b"], (4, 2, 0, 0))
+
+
+@pytest.mark.parametrize(
+    ("column", "train", "held", "counts"),
+    [
+        ("data set", "train", "test", (10, 2, 4, 0)),
+        ("is_valid", "False", "True", (12, 4, 0, 0)),
+        ("is test", "0", "1", (10, 2, 4, 0)),
+    ],
+)
+@pytest.mark.parametrize("label", ["label", "breed"])
+def test_a_split_column_is_known_by_its_values(read, label, column, train, held, counts):
+    rows = (f"{n}.png,{n % 2},{held if n < 4 else train}" for n in range(16))
+    data = read(flat(f"file,{label},{column}", *rows))
+    assert (data.counts, data.warnings) == (counts, "")
+    assert data.split_of["0.png"] != "train"
+
+
+@pytest.mark.parametrize("column", ["group", "subject_id", "Patient No"])
+def test_a_class_in_one_group_stays_in_train_and_is_named(read, column):
+    rows = (f"{n}.png,{'rare' if n < 6 else 'ok'},{n // 6}" for n in range(24))
+    data = read(flat(f"file,label,{column}", *rows))
+    assert data.summary.class_counts == [12, 6]
+    assert "no image in val" in data.warnings
+    assert data.warnings.endswith(": rare")
+
+
+def test_unused_columns_are_named(read):
+    text = table("file,part,label,notes", '{0},{3},{1},"one, two\nthree"')
+    data = read(IMAGES | {"set/labels.csv": text})
+    assert data.classes == sorted(LABELS)
+    assert all(said in data.warnings for said in ("`split`", "`group`", "labels.csv (part, notes)"))
+
+
+def test_a_refusal_lists_the_columns_of_a_table_that_was_not_used(refusal):
+    error = refusal(IMAGES | {"set/train.csv": table("image,species,by", "{0},{1},me")})
+    assert "set/train.csv (columns: image, species, by)" in error.message
+
+
+@pytest.mark.parametrize("name", ["labels.csv", "folds.csv"])
+@pytest.mark.parametrize("labels_file", [False, True])
+def test_a_table_without_labels_gives_splits_and_groups(read, name, labels_file):
+    files = pictures("a", "b", each=12)
+    rows = [f"{c}/{n}.png,{'test' if n < 3 else ''},{c}{n // 3}" for c in "ab" for n in range(12)]
+    tables = {name: "\n".join(["file,split,group", *rows])}
+    if labels_file:
+        tables["train.csv"] = "\n".join(["file,label", *(f"{path},{path[0]}" for path in files)])
+    data = read(files | tables)
+    assert (data.classes, data.counts, data.warnings) == (["a", "b"], (12, 6, 6, 0), "")
+    assert all(
+        data.split_of[f"a/{n}.png"] == data.split_of[f"a/{n - n % 3}.png"] for n in range(12)
+    )
+
+
+def test_a_table_that_moves_test_images_to_train_says_so(read):
+    files = pictures("train/a", "train/b", "test/a", "test/b")
+    data = read(files | {"folds.csv": "file,split\ntest/a/0.png,train\n"})
+    assert data.counts[2] == 11
+    assert data.warnings.endswith("says: test/a/0.png")
+
+
+@pytest.mark.parametrize(("labels", "doubted"), [(["-1", "1"], False), (["-1", "0", "1"], True)])
+def test_minus_one_is_doubted_unless_it_is_one_of_two_classes(read, labels, doubted):
+    data = read(flat("file,label", *(f"{n}.png,{label}" for n, label in enumerate(labels * 6))))
+    assert data.classes == labels
+    assert data.warnings.endswith("if it does): -1") if doubted else not data.warnings
+
+
+def test_whole_numbers_are_one_class_with_or_without_a_point(read):
+    tables = {"train.csv": numbered(labels=["0.0", "1.0"]), "val.csv": numbered(labels="01")}
+    data = read(pictures("train", "val") | tables)
+    assert (data.classes, data.label_of["val/1.png"]) == (["0.0", "1.0"], "1.0")
+
+
 def test_a_wrapper_named_like_a_split_is_none(read):
     files = pictures("test_data") | {"test_data/test.csv": numbered()}
     assert read(files).counts == (4, 2, 0, 0)
@@ -141,11 +236,17 @@ def test_a_wrapper_named_like_a_split_is_none(read):
         ("classes.csv", "id,label\n0,cat\n1,dog\n"),
         ("labels.txt", "0 cat\n1 dog\n"),
         ("log.jsonl", "not json"),
+        ("labels.json", '["cat", "dog"]'),
+        ("labels.json", '{"0": "cat", "1": "dog", "2": "ant"}'),
+        ("labels.json", '{\n"0": ["n1", "cat"],\n"1": ["n2", "dog"]\n}'),
+        ("predictions.csv", "file,label\ncat/0.png,dog\ndog/0.png,dog\n"),
+        ("results.csv", "file,label,score\ncat/0.png,dog,1\ndog/0.png,cat,1\n"),
     ],
 )
 def test_other_tables_leave_class_folders_alone(read, name, text):
     data = read(pictures("cat", "dog") | {name: text})
     assert (data.classes, data.counts) == (["cat", "dog"], (10, 2, 0, 0))
+    assert data.label_of["cat/0.png"] == "cat"
     assert name in data.warnings
 
 
@@ -174,6 +275,7 @@ def test_rows_and_images_that_do_not_pair_up_are_named(read):
         ("labels.csv", 'file,label\na/0.png,"x\na/1.png,y\n', "open quote"),
         ("labels.csv", "file,label,Label\na/0.png,x,y\n", "two columns named label"),
         ("labels.csv", "file,cat,dog\na/0.png,0,1\n", "no column called label"),
+        ("labels.json", '[{"file": "a/0.png", "label": "x"}]', "line 1 is not a JSON"),
         ("list.csv", "file,label\nother.png,x\n", "names none of the images"),
         ("labels.jsonl", '{"file": "a/0.png", "label": ["x", "y"]}', "several labels"),
         ("labels.jsonl", '{"file": "a/0.png", "label": "x"}\n{"file"', "line 2 is not a JSON"),

@@ -4,7 +4,7 @@ import pyarrow as pa
 import pytest
 
 from hkd.limits import Limits
-from tests.support.ingested import hub_parquet, parquet_of, picture
+from tests.support.ingested import hub_parquet, parquet_of, picture, pictures
 
 
 def test_class_names_keep_their_order_and_splits_come_from_file_names(read):
@@ -28,6 +28,16 @@ def test_class_names_keep_their_order_and_splits_come_from_file_names(read):
 def test_a_lone_file_is_training_data(read):
     file = hub_parquet([0, 1] * 6)
     assert read(file).counts == read({"test.parquet": file}).counts == (10, 2, 0, 0)
+
+
+def test_an_unlabelled_folder_beside_the_files_is_used(read):
+    data = read({"set/test.parquet": hub_parquet([0, 1] * 6)} | pictures("set/unlabelled/a"))
+    assert (data.counts, data.warnings) == ((10, 2, 0, 6), "")
+
+
+def test_unused_columns_are_named(read):
+    columns = {"image": [*map(picture, range(12))], "label": [0, 1] * 6, "part": [7] * 12}
+    assert read(parquet_of(columns)).warnings.endswith("one split): data.parquet (part)")
 
 
 def test_the_fine_label_is_taken_over_the_coarse(read):
@@ -78,4 +88,4 @@ def test_rows_count_as_files(refusal):
 def test_a_repeated_image_counts_each_time(refusal):
     file = parquet_of({"image": [picture(0, size=(32, 32))] * 100, "label": [0, 1] * 50})
     assert len(file) < 50_000
-    assert "`unpacked_bytes`" in refusal(file, limits=Limits(unpacked_bytes=50_000)).message
+    assert "unpacked" in refusal(file, limits=Limits(unpacked_bytes=50_000)).message
