@@ -217,7 +217,8 @@ def _resolve_schedule(
         cause = "the dataset has no unlabelled images" if taught else "method none has no teacher"
         raise InvalidInput("invalid_spec", f"training.unlabelled_ratio: {cause}. Leave it out.")
     if training.batch_size is None:
-        training.batch_size = default_batch_size(labelled)
+        images = labelled + (unlabelled if training.unlabelled_ratio else 0)
+        training.batch_size = min(default_batch_size(labelled), max(images, 2))
     if training.epochs is None:
         steps, least, most = (1000, 8, 20) if pretrained else (8000, 30, 100)
         training.epochs = _epochs_for(steps, labelled, training.batch_size, least, most)

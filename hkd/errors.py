@@ -48,3 +48,11 @@ def suggestion(word: str, known: Collection[str]) -> str:
     """A sentence with the near matches of `word`, after a space; empty when there is none."""
     matches = get_close_matches(word.lower(), known, n=3)
     return f" Did you mean {' or '.join(matches)}?" if matches else ""
+
+
+def no_student(field: str, job_id: str, status: str) -> Conflict:
+    return Conflict(
+        "job_not_succeeded",
+        f"{field}: {job_id} has no student, since its status is {status}. "
+        "Name a job that has succeeded.",
+    )

@@ -2,6 +2,8 @@
 
 from typing import Literal, Self
 
+import numpy as np
+from numpy.typing import ArrayLike
 from PIL import Image, ImageOps
 from pydantic import BaseModel
 
@@ -26,8 +28,15 @@ class Preprocess(BaseModel):
     interpolation: Literal["bicubic"] = "bicubic"
 
     @classmethod
-    def of(cls, classes: list[str], image_size: tuple[int, int], fit: Fit) -> Self:
-        resize = round(min(image_size) / CROP_SHARE) if fit == "crop" else None
+    def of(
+        cls, classes: list[str], image_size: tuple[int, int], fit: Fit, sizes: ArrayLike = (1, 1)
+    ) -> Self:
+        """`sizes` are the images' heights and widths, N×2. They matter to an oblong crop."""
+        resize = None
+        if fit == "crop":
+            sizes = np.atleast_2d(sizes)
+            covering = (image_size / sizes).max(axis=1) * sizes.min(axis=1)
+            resize = round(np.quantile(covering, 0.99) / CROP_SHARE)
         return cls(classes=classes, image_size=image_size, fit=fit, resize=resize)
 
     def apply(self, image: Image.Image, size: tuple[int, int] | None = None) -> Image.Image:
@@ -38,7 +47,7 @@ class Preprocess(BaseModel):
         if self.resize is None:
             return 0, 0, image.width, image.height
         height, width = self.image_size
-        # An oblong input may need more than `resize` to be covered.
+        # One image in a hundred may need more than `resize` to be covered.
         scale = max(self.resize / min(image.size), width / image.width, height / image.height)
         full_width, full_height = round(image.width * scale), round(image.height * scale)
         left, top = (full_width - width) // 2, (full_height - height) // 2

@@ -238,7 +238,7 @@ def _sentence(error: Mapping[str, Any]) -> str:
         case "union_tag_not_found":
             cause = f"it needs a name, one of {', '.join(METHODS)}"
         case "model_type" | "model_attributes_type":
-            cause = "it should be an object with named fields"
+            field, cause = field or "spec", "it should be an object with named fields"
         case _:
             cause = error["msg"].removeprefix("Value error, ")
     return f"{field}: {cause}." if field else f"{cause}."

@@ -22,8 +22,8 @@ class Diverged(InvalidInput):
     def __init__(self, symptom: str) -> None:
         super().__init__(
             "diverged",
-            f"training.lr: training diverged: {symptom}. Try a tenth of the learning rate, "
-            "or smaller loss weights.",
+            f"training.lr: training diverged: {symptom}. Try a tenth of the learning rate, or "
+            "smaller loss weights; in the teacher phase, teacher.adapt linear or another teacher.",
         )
 
 

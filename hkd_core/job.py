@@ -82,7 +82,9 @@ class _Job:
         assert training.image_size and training.fit and training.metric, "the spec is resolved"
         self.spec, self.summary, self.device = spec, summary, Device.best()
         size = height_width(training.image_size)
-        self.preprocess = Preprocess.of(summary.classes, size, training.fit)
+        self.preprocess = Preprocess.of(
+            summary.classes, size, training.fit, dataset.split("train").sizes
+        )
         self.feed = Feed(dataset, self.preprocess, training, host.scratch)
         self.task = Classification(summary.classes, training.metric, training.label_smoothing)
         self.split: Literal["val", "test"] = "test" if summary.splits["test"] else "val"

@@ -48,7 +48,7 @@ def distill(
         if isinstance(source, Path | nn.Module):
             name = section["name"] = f"your {role}"
             sources[name] = source
-            infos[name] = read_info(source) if isinstance(source, Path) else _describe(source)
+            infos[name] = describe(source)
         fields[role] = section
     spec = resolve(parse_spec({"dataset": "local", **fields}), None, infos)
 
@@ -67,8 +67,10 @@ def distill(
     return result
 
 
-def _describe(module: nn.Module) -> WeightsInfo:
+def describe(module: Path | nn.Module) -> WeightsInfo:
     """A module keeps the input size that it was built for, if it has to."""
+    if isinstance(module, Path):
+        return read_info(module)
     config = getattr(module, "pretrained_cfg", {})
     size = None
     if config.get("fixed_input_size"):

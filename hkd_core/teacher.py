@@ -15,6 +15,7 @@ from hkd.errors import InvalidInput
 from hkd.resources import Score, SplitName
 from hkd.spec import TeacherSpec, height_width
 from hkd_core.classification import Classification
+from hkd_core.data.batches import ScoringBatches
 from hkd_core.data.feed import Feed
 from hkd_core.device import Device
 from hkd_core.host import Host
@@ -33,6 +34,8 @@ LINEAR_LR, BATCH_NORM_LR, OTHER_LR = 5e-3, 1e-3, 3e-4
 TUNED_STAGES = 2
 # Training images to try when `val` is too small to tell a useless teacher from an unlucky one.
 SECOND_OPINION = 200
+# A module counts as trained from this share of the way between guessing and a perfect score.
+TRAINED_SHARE = 0.7
 
 Adaptation = Literal["linear", "finetune", "none"]
 
@@ -61,6 +64,14 @@ class Teacher:
         torch.manual_seed(SEED)
         self.built = self._build(rows if self.adaptation == "none" else None)
         self.network = self.built.network
+        if (
+            spec.adapt == "auto"
+            and rows
+            and isinstance(source, nn.Module)
+            and not self._is_trained()
+        ):
+            self.adaptation, self.built = "finetune", self._build(None)
+            self.network = self.built.network
         self.key = self._key()
         self.reused = False
         if self.adaptation != "none" and (file := self._load(".safetensors")):
@@ -146,6 +157,17 @@ class Teacher:
             return []
         return [parameter for stage in early for parameter in stage.parameters]
 
+    def _training_sample(self) -> ScoringBatches:
+        per_class = max(SECOND_OPINION // len(self.task.classes), 2)
+        return self.feed.scoring("train", self.network.image_size, per_class)
+
+    def _is_trained(self) -> bool:
+        """A module's head has no names, and timm gives a random one to whoever asks for a size."""
+        network = self.device.place(self.network)
+        score = self.task.score(network, self._training_sample(), self.device)
+        chance = 1 / len(self.task.classes)
+        return score.balanced_accuracy >= chance + TRAINED_SHARE * (1 - chance)
+
     def _validate(self) -> Score:
         size = self.network.image_size
         batches = self.feed.scoring("val", size)
@@ -155,8 +177,7 @@ class Teacher:
             return score
         if not self.task.near_chance(score, batches.labels, surely=True):
             # An adapted teacher can pass this by rote; the result then warns of its low score.
-            per_class = max(SECOND_OPINION // len(self.task.classes), 2)
-            batches = self.feed.scoring("train", size, per_class)
+            batches = self._training_sample()
             evidence = self.task.score(self.network, batches, self.device)
             if not self.task.near_chance(evidence, batches.labels):
                 return score

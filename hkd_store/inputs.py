@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from sqlalchemy.orm import Session
 
 from hkd.defaults import resolve
-from hkd.errors import Conflict, InvalidInput
+from hkd.errors import InvalidInput, no_student
 from hkd.resources import DatasetSummary, WeightsInfo
 from hkd.spec import JobSpec
 from hkd_store import subjects
@@ -45,11 +45,7 @@ def gather(session: Session, project: str, spec: JobSpec) -> Inputs:
         elif model and model.name.startswith("job_"):
             weights[model.name] = job = subjects.find(session, JobRow, project, model.name, field)
             if job.status != "succeeded":
-                raise Conflict(
-                    "job_not_succeeded",
-                    f"{field}: {job.id} has no student, since its status is {job.status}. "
-                    "Name a job that has succeeded.",
-                )
+                raise no_student(field, job.id, job.status)
     return Inputs(dataset, weights)
 
 

@@ -10,7 +10,8 @@ from fastapi.responses import StreamingResponse
 
 from hkd.resources import Artifact, Page
 from hkd_api.body import BINARY
-from hkd_api.dependencies import Project, TheStore
+from hkd_api.dependencies import Limit, Project, TheStore
+from hkd_api.pages import AfterName, page_by_name
 from hkd_api.problems import problem
 from hkd_store import jobs
 
@@ -20,9 +21,11 @@ _RANGE = re.compile(r"bytes=(\d{0,18})-(\d{0,18})", re.ASCII | re.IGNORECASE)
 
 
 @router.get("/{id}/artifacts")
-def list_artifacts(store: TheStore, project: Project, id: str) -> Page[Artifact]:
+def list_artifacts(
+    store: TheStore, project: Project, id: str, after: AfterName = "", limit: Limit = 100
+) -> Page[Artifact]:
     """Empty until the job has succeeded."""
-    return Page(items=jobs.artifacts(store, project, id))
+    return page_by_name(jobs.artifacts(store, project, id), after, limit)
 
 
 @router.get("/{id}/artifacts/{name}", response_class=Response, responses={200: {"content": BINARY}})

@@ -9,6 +9,8 @@ from hkd import catalogue
 from hkd.catalogue import Architecture
 from hkd.resources import MethodInfo, Page
 from hkd.spec import METHODS
+from hkd_api.dependencies import Limit
+from hkd_api.pages import AfterName, page_by_name
 
 router = APIRouter(tags=["catalogue"])
 
@@ -16,18 +18,16 @@ router = APIRouter(tags=["catalogue"])
 @router.get("/architectures")
 def list_architectures(
     q: Annotated[str, Query(description="Part of a name or of a family.")] = "",
-    after: Annotated[str, Query(description="`next` of the page before.")] = "",
+    after: AfterName = "",
     limit: Annotated[int, Query(ge=1, le=10_000)] = 100,
 ) -> Page[Architecture]:
-    found = [entry for entry in catalogue.search(q) if entry.name > after]
-    return Page(items=found[:limit], next=found[limit - 1].name if len(found) > limit else None)
+    return page_by_name(catalogue.search(q), after, limit)
 
 
 @router.get("/methods")
-def list_methods() -> Page[MethodInfo]:
-    return Page(
-        items=[
-            MethodInfo(name=name, description=getdoc(spec) or "", options=spec.model_json_schema())
-            for name, spec in METHODS.items()
-        ]
-    )
+def list_methods(after: AfterName = "", limit: Limit = 100) -> Page[MethodInfo]:
+    methods = [
+        MethodInfo(name=name, description=getdoc(spec) or "", options=spec.model_json_schema())
+        for name, spec in METHODS.items()
+    ]
+    return page_by_name(methods, after, limit)

@@ -17,7 +17,7 @@ from hkd.cli.watch import watch
 from hkd.client import Client
 from hkd.connection import Unreachable
 from hkd.defaults import resolve
-from hkd.errors import InvalidInput
+from hkd.errors import InvalidInput, no_student
 from hkd.resources import Dataset, Job, WeightsInfo
 from hkd.spec import METHODS, JobSpec, parse_spec
 
@@ -92,9 +92,8 @@ def _check_with_weights(client: Client, spec: JobSpec, ids: list[str]) -> None:
         else:
             earlier = client.job(name)
             if earlier.status != "succeeded":
-                raise InvalidInput(
-                    "invalid_spec", f"{name} has no student: its status is {earlier.status}."
-                )
+                field = "student" if name == spec.student.name else "teacher"
+                raise no_student(field, name, earlier.status)
             architecture, size = earlier.spec.student.name, earlier.spec.training.image_size
         # Classes only matter against a dataset, which is the service's check.
         weights[name] = WeightsInfo(architecture=architecture, classes=[], image_size=size)

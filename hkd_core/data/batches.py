@@ -1,12 +1,12 @@
 """Batches for training and for scoring, each a pure function of its number."""
 
 import math
-import os
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
+import psutil
 import torch
 from PIL import Image
 from torch import Tensor
@@ -102,13 +102,13 @@ class ScoringBatches:
 
 def load(batches: Any, numbers: range, device: Device) -> Iterator[Any]:
     """The numbered batches in order. Loader processes would only take a CPU's cores from it."""
-    loaders = min((os.cpu_count() or 1) - 1, MOST_LOADERS, len(numbers) // 8)
+    spare_cores = len(psutil.Process().cpu_affinity() or ()) - 1 if device.is_gpu else 0
     return iter(
         DataLoader(
             batches,
             batch_size=None,
             sampler=numbers,
-            num_workers=loaders if device.is_gpu else 0,
+            num_workers=max(min(spare_cores, MOST_LOADERS, len(numbers) // 8), 0),
             pin_memory=device.is_gpu,
             # Its own, or starting a loader would move the generator that dropout draws on.
             generator=torch.Generator(),

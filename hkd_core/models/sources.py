@@ -56,17 +56,12 @@ def build(
     pretrained: bool = True,
 ) -> Built:
     """With `rows` the model keeps those rows of its head; without, it gets a new head."""
-    model: Any
-    if isinstance(source, nn.Module):
-        model = copy.deepcopy(source).cpu()
-        name = getattr(model, "pretrained_cfg", {}).get("architecture", type(model).__name__)
-        info = WeightsInfo(architecture=name, classes=[])
-    elif isinstance(source, Path):
-        model, info = restore(source, size)
-    else:
-        count = None if rows else len(classes)
-        model = create(source, classes=count, image_size=size, pretrained=pretrained)
-        info = WeightsInfo(architecture=source, classes=[])
+    try:
+        model, info = _load(source, None if rows else len(classes), size, pretrained)
+    except InvalidInput as error:
+        field = _size_field(role) if error.code == "impossible_image_size" else role
+        message = error.message.removeprefix("image_size: ")
+        raise InvalidInput(error.code, f"{field}: {message}") from error
     if rows is None:
         if not isinstance(source, str) and hasattr(model, "reset_classifier"):
             model.reset_classifier(len(classes))
@@ -99,6 +94,22 @@ def head_layers(model: Any, classes: int) -> list[nn.Linear | nn.Conv2d]:
     return found
 
 
+def _load(
+    source: Source, classes: int | None, size: tuple[int, int], pretrained: bool
+) -> tuple[Any, WeightsInfo]:
+    if isinstance(source, Path):
+        return restore(source, size)
+    if isinstance(source, str):
+        model = create(source, classes=classes, image_size=size, pretrained=pretrained)
+        return model, WeightsInfo(architecture=source, classes=[])
+    name = getattr(source, "pretrained_cfg", {}).get("architecture", type(source).__name__)
+    return copy.deepcopy(source).cpu(), WeightsInfo(architecture=name, classes=[])
+
+
+def _size_field(role: str) -> str:
+    return "training.image_size" if role == "student" else "teacher.image_size"
+
+
 def _keep_rows(model: Any, name: str, size: tuple[int, int], rows: list[int]) -> None:
     """Whatever changes shape with the number of classes is the head."""
     tensors = model.state_dict(keep_vars=True)
@@ -113,7 +124,6 @@ def _fits(module: nn.Module, classes: Sequence[str]) -> bool:
 
 
 def _check(network: Network, classes: int, role: str) -> None:
-    field = "training.image_size" if role == "student" else "teacher.image_size"
     height, width = network.image_size
     try:
         with torch.no_grad():
@@ -121,8 +131,8 @@ def _check(network: Network, classes: int, role: str) -> None:
     except (RuntimeError, ValueError, AssertionError) as error:
         raise InvalidInput(
             "impossible_image_size",
-            f"{field}: {network.name} cannot take {height}×{width} images ({error}). "
-            "Leave it out, or use a size closer to the model's own.",
+            f"{_size_field(role)}: {network.name} cannot take {height}×{width} images "
+            f"({error}). Leave it out, or use a size closer to the model's own.",
         ) from error
     if getattr(logits, "shape", None) != (2, classes):
         raise InvalidInput(

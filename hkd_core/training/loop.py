@@ -54,13 +54,14 @@ class Loop:
             self.step += 1
             epoch_ended = self.step % course.steps_per_epoch == 0
             stopping = self.host.should_stop()
-            if epoch_ended or stopping or self.step % interval == 0:
+            saving = stopping or self.step == course.steps or self.checkpoints.due(epoch_ended)
+            if epoch_ended or saving or self.step % interval == 0:
                 values = self.meter.read_steps()
                 lesson.task.check(values)
                 self._report("step", values)
                 if epoch_ended:
                     self._validate()
-                if stopping or self.step == course.steps or self.checkpoints.due(epoch_ended):
+                if saving:
                     self.checkpoints.save(course.phase, self._state())
             if stopping:
                 raise Stopped

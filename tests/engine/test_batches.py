@@ -1,3 +1,5 @@
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 import torch
@@ -8,6 +10,7 @@ from PIL import Image
 from hkd.preprocess import Preprocess
 from hkd.spec import Training
 from hkd_core.data import pictures
+from hkd_core.data.batches import load
 from hkd_core.data.dataset import Dataset
 from hkd_core.data.feed import Feed
 from hkd_core.data.order import Order
@@ -109,3 +112,18 @@ def test_cropping_equals_resizing_and_then_cutting_out_the_centre():
     plain = image.resize((58, 37), Image.Resampling.BICUBIC).crop((13, 2, 45, 34))
     actual = Preprocess.of([], SIZE, "crop").apply(image)
     assert np.abs(np.asarray(actual, int) - np.asarray(plain, int)).max() <= 1
+
+
+@pytest.mark.filterwarnings("ignore:.*pin_memory")
+def test_loader_processes_give_the_same_batches(dataset, tmp_path):
+    here, there = (feed_of(dataset, tmp_path / n).training([SIZE], 8, 0) for n in "ab")
+    loaded = list(load(there, range(3, 20), SimpleNamespace(is_gpu=True)))
+    torch.testing.assert_close(loaded, [here[step] for step in range(3, 20)], rtol=0, atol=0)
+
+
+@pytest.mark.parametrize(
+    ("size", "images", "resize"),
+    [((224, 224), (480, 640), 256), ((32, 64), (480, 640), 55), ((64, 256), (100, 400), 73)],
+)
+def test_resize_is_enough_for_the_datasets_images_to_cover_the_crop(size, images, resize):
+    assert Preprocess.of([], size, "crop", [images]).resize == resize

@@ -12,6 +12,7 @@ from hkd.errors import InvalidInput
 from hkd_core import distill
 from hkd_core.device import Device
 from hkd_core.host import Stopped
+from hkd_core.training import checkpoints
 from hkd_core.weights.file import load_weights
 from tests.support.engine import new_host, run
 from tests.support.images import write_folder
@@ -128,4 +129,30 @@ def test_distill_takes_ready_modules_and_leaves_them_unchanged(photos, tmp_path)
     assert result.student.top1 == 1
     assert_close([teacher.state_dict(), student.state_dict()], before)
     student.load_state_dict(load_weights(tmp_path / "student.safetensors")[0])
-    assert json.loads((tmp_path / "report.json").read_text())["teacher"]["adaptation"] == "none"
+    # Its head was random, so it was not allowed to teach as it came.
+    assert json.loads((tmp_path / "report.json").read_text())["teacher"]["adaptation"] == "finetune"
+
+
+@pytest.mark.skipif(torch.cuda.is_available(), reason="GPU kernels are not deterministic")
+def test_a_resumed_job_draws_the_same_dropout(dataset, tmp_path):
+    torch.manual_seed(0)
+    student = nn.Sequential(nn.Flatten(), nn.Dropout(0.5), nn.Linear(3 * 32 * 32, 3))
+
+    def job(name, host):
+        run(dataset, tmp_path / name, host, {"mine": student}, student="mine", method="none")
+        return (tmp_path / name / "student.safetensors").read_bytes()
+
+    troubled = new_host(tmp_path, stop_at=(2,))
+    with pytest.raises(Stopped):
+        job("troubled", troubled)
+    assert job("troubled", troubled) == job("calm", new_host(tmp_path))
+
+
+def test_a_checkpoint_does_not_wait_for_the_next_reading_of_the_loss(
+    dataset, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(checkpoints, "MOST_SECONDS_APART", 0)
+    host, saved = new_host(tmp_path), []
+    host.save_checkpoint = saved.append
+    run(dataset, tmp_path, host, method="none", training={"epochs": 1})
+    assert len(saved) == host.steps == 5

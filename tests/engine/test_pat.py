@@ -6,6 +6,7 @@ import torch.nn.functional as F
 from torch.testing import assert_close
 
 from hkd.spec import PatSpec
+from hkd_core.methods.pat import Standardiser
 from hkd_core.methods.pat.aligners import MapAligner
 from hkd_core.methods.pat.attention import Patches, RegionAwareAttention
 from hkd_core.methods.pat.context import HierarchicalContextLoss
@@ -136,3 +137,30 @@ def test_each_switch_removes_its_part(switch, gone):
 
     assert parts()
     assert not parts(**{switch: False})
+
+
+def test_the_terms_are_those_of_the_paper():
+    spec = PatSpec(**SMALL, standardise=False, kd_weight=2, feature_weight=3, regulariser_weight=4)
+    teacher = network("test_vit")
+    pat = lesson_of(spec, teacher, network("test_resnet")).method
+    for prompt in pat.prompts.values():
+        prompt.gain.data.fill_(5)
+    images = teacher.example(3)
+    student, prompted = pat.run_student(images), pat.teacher.run(images, pat._prompt)
+    p, q, p_prompted = (x.softmax(1) for x in (teacher(images), student.logits, prompted.logits))
+    stages = zip(pat.aligners, pat.attention(student.maps), prompted.maps, strict=True)
+    context = HierarchicalContextLoss((4, 4))
+    expected = {
+        "kd": 2 * (p * (p / q).log()).sum() / 3,
+        "features": 3 * sum(context(align(region) - target) for align, region, target in stages),
+        "regulariser": 4 * (p * (p / p_prompted).log()).sum() / 3,
+    }
+    assert_close(pat(student, pat.run_teacher(images), images), expected, rtol=1e-4, atol=1e-6)
+
+
+def test_channels_are_standardised_by_the_first_batch_alone():
+    x, standardiser = 50 * torch.randn(16, 3, 8, 8) + 200, Standardiser(3)
+    first = standardiser(x)
+    assert_close(first.mean(dim=(0, 2, 3)), torch.zeros(3), atol=1e-4, rtol=0)
+    assert_close(first.std(dim=(0, 2, 3)), torch.ones(3), atol=0.06, rtol=0)
+    assert_close((standardiser(x + 50) - first).mean(), torch.tensor(1.0), atol=0.1, rtol=0)

@@ -93,3 +93,42 @@ def test_each_stream_has_a_switch(lcr, gtr):
     terms = lesson(batch_for(lesson, 3))
     assert set(terms) == {"ce", "low", "high", "reconstruction", "head", "kd"}
     assert all(term > 0 for term in terms.values())
+
+
+def test_the_terms_match_a_calculation_on_pywavelets():
+    spec = SfkdSpec(width=32, lcr=False, gtr=False, low_weight=2, high_weight=3)
+    sfkd = lesson_of(spec, network("test_vit", 128), network("test_vit", 128)).method
+    images = sfkd.pair.teacher.example(4)
+    teacher, student = sfkd.run_teacher(images), sfkd.run_student(images.flip(3))
+    terms = sfkd(student, teacher, images)
+    ours = torch.einsum("oc,nchw->nohw", sfkd.widen.weight, sfkd.projector(student.maps[-1]))
+
+    def bands(x):
+        low, highs = pywt.dwt2(x.detach().numpy(), "haar")
+        return torch.tensor(low), torch.tensor(np.stack(highs, axis=1))
+
+    (our_low, our_high), (low, high) = bands(ours), bands(teacher.maps[-1])
+    mask = gaussian_mask(low, 0.25)
+    p, q = teacher.logits.softmax(1), sfkd.head(ours.mean(dim=(2, 3))).softmax(1)
+    expected = {
+        "low": 2 * frequency_loss(our_low, low, mask, 0.07),
+        "high": 3 * frequency_loss(our_high, high, 1 - mask, 0.07),
+        "reconstruction": frequency_loss(ours, teacher.maps[-1], 1, 0.07),
+        "head": (p * (p / q).log()).sum() / 4,
+    }
+    assert_close({name: terms[name] for name in expected}, expected, rtol=1e-3, atol=1e-4)
+
+
+def test_the_transformer_stream_knows_where_its_tokens_are():
+    refinement = SpectralRefinement(32, (8, 8), levels=1, lcr=False, gtr=True)
+    low, (high,) = Haar(1).split(torch.randn(2, 32, 8, 8))
+    (refined,) = refinement(low, [high])[1]
+    for orientation_row_or_column in (1, 3, 4):
+        (moved,) = refinement(low, [high.flip(orientation_row_or_column)])[1]
+        assert not torch.allclose(moved.flip(orientation_row_or_column), refined, atol=1e-3)
+
+
+def test_a_high_band_of_one_cell_still_teaches():
+    lesson = lesson_of(SfkdSpec(width=32), network("test_vit", 32), network("test_vit", 32))
+    lesson(batch_for(lesson, 4))["high"].backward()
+    assert lesson.learner.model.patch_embed.proj.weight.grad.any()

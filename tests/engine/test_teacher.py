@@ -6,7 +6,7 @@ from timm.data import ImageNetInfo
 
 from hkd.errors import InvalidInput
 from hkd.resources import WeightsInfo
-from hkd_core.models.create import create
+from hkd_core.models.create import create, restore
 from hkd_core.models.sources import known_rows
 from hkd_core.weights.file import load_weights, save_weights
 from tests.support.engine import CLASSES, new_host, run
@@ -100,3 +100,8 @@ def test_a_start_keeps_its_head_under_another_order_and_spelling(dataset, teache
     state, info = load_weights(tmp_path / "student.safetensors")
     assert (info.classes, info.fit) == (CLASSES, "crop")
     torch.testing.assert_close(state["fc.weight"], load_weights(teacher_file)[0]["fc.weight"])
+
+
+def test_a_trained_module_is_left_alone(dataset, teacher_file, tmp_path):
+    result, report = teach(dataset, new_host(tmp_path), restore(teacher_file)[0])
+    assert (result.teacher.top1, report["adaptation"]) == (1, "none")

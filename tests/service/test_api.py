@@ -94,7 +94,7 @@ def test_architectures_are_searched_and_paged(api):
 
 def test_methods_come_with_their_options(api):
     methods = {item["name"]: item for item in api.get("/methods").json()["items"]}
-    assert list(methods) == list(METHODS)
+    assert list(methods) == sorted(METHODS)
     assert methods["pat"]["options"]["properties"]["queries"]["default"] == 64
 
 
@@ -107,3 +107,15 @@ import hkd.cli.embedded, hkd_worker.local, hkd_worker.main, hkd_worker.child
 assert not {"torch", "timm"} & set(sys.modules)
 """
     subprocess.run([sys.executable, "-c", script], check=True)
+
+
+def test_methods_come_in_pages(api):
+    first = api.get("/methods?limit=3").json()
+    rest = api.get(f"/methods?after={first['next']}").json()
+    assert [item["name"] for item in first["items"] + rest["items"]] == [
+        "kd",
+        "none",
+        "pat",
+        "sfkd",
+    ]
+    assert rest["next"] is None

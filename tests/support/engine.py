@@ -14,12 +14,11 @@ from hkd_core.data.batches import Batch
 from hkd_core.data.dataset import Dataset
 from hkd_core.device import Device
 from hkd_core.job import run_job
-from hkd_core.local import LocalHost
+from hkd_core.local import LocalHost, describe
 from hkd_core.methods import create_method
 from hkd_core.methods.base import Pair
 from hkd_core.models.sources import build_student
 from hkd_core.training.lesson import Lesson
-from hkd_core.weights.file import read_info
 
 CLASSES = ["class_0", "class_1", "class_2"]
 FLOAT32 = Device(torch.device("cpu"), bf16=False)
@@ -104,6 +103,6 @@ def run(dataset, out, host, weights=None, training=None, **fields):
         "training": {"epochs": 2, "batch_size": 8, "image_size": 32} | (training or {}),
         "export": {"formats": []},
     } | fields
-    infos = {name: read_info(file) for name, file in weights.items()}
+    infos = {name: describe(file) for name, file in weights.items()}
     resolved = resolve(parse_spec(spec), Dataset(dataset).summary, infos)
     return run_job(resolved, dataset, weights, out, host)

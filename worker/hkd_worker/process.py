@@ -74,4 +74,4 @@ class Child:
 
 
 def _is_secret(name: str) -> bool:
-    return name in ("HKD_API_KEY", "HKD_DATABASE_URL", "HKD_BROKER_URL")
+    return name in ("HKD_API_KEY", "HKD_DATABASE_URL", "HKD_BROKER_URL", "PGPASSWORD", "PGPASSFILE")

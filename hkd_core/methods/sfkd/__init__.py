@@ -13,7 +13,7 @@ from hkd_core.methods.base import Method, Pair
 from hkd_core.methods.grids import shrink
 from hkd_core.methods.kd import kd_loss
 from hkd_core.methods.sfkd.refinement import SpectralRefinement
-from hkd_core.methods.sfkd.spectra import frequency_loss, gaussian_mask
+from hkd_core.methods.sfkd.spectra import frequency_loss, gaussian_mask, high_pass_mask
 from hkd_core.methods.sfkd.wavelet import Haar
 from hkd_core.models.stages import Outputs, Stages
 
@@ -67,7 +67,7 @@ class Sfkd(Method):
 
         low_loss = loss(self._widen(low), target_low, gaussian_mask(low, spec.sigma))
         high_losses = [
-            loss(self._widen(ours), theirs, 1 - gaussian_mask(ours, spec.sigma))
+            loss(self._widen(ours), theirs, high_pass_mask(ours, spec.sigma))
             for ours, theirs in zip(highs, target_highs, strict=True)
         ]
         head_logits = self.head(rebuilt.mean(dim=(2, 3)))

@@ -17,6 +17,11 @@ def gaussian_mask(band: Tensor, sigma: float) -> Tensor:
     return torch.exp(-(u[:, None] ** 2 + v**2) / (2 * sigma**2))
 
 
+def high_pass_mask(band: Tensor, sigma: float) -> Tensor | float:
+    """A band of one cell has only the zero frequency, and the mask would leave nothing of it."""
+    return 1.0 if band.shape[-2:] == (1, 1) else 1 - gaussian_mask(band, sigma)
+
+
 def frequency_loss(
     student: Tensor, teacher: Tensor, mask: Tensor | float, temperature: float
 ) -> Tensor:

@@ -1,5 +1,7 @@
 """The multi-level Haar transform and its inverse, in float32."""
 
+from typing import Any
+
 import ptwt
 import pywt
 import torch
@@ -28,5 +30,6 @@ class Haar(nn.Module):
             joined: Tensor = ptwt.waverec2((low.float(), *details), self._wavelet())
         return joined
 
-    def _wavelet(self) -> ptwt.WaveletTensorTuple:
+    def _wavelet(self) -> Any:
+        """ptwt takes this tuple wherever it takes a wavelet, though its types do not say so."""
         return ptwt.WaveletTensorTuple(*self.filters)
