@@ -15,20 +15,25 @@ Module = TypeVar("Module", bound=nn.Module)
 CGROUP_LIMIT = Path("/sys/fs/cgroup/memory.max")
 
 
-class _StridedDepthwiseInFloat32(TorchFunctionMode):
-    """oneDNN has no bf16 kernel for the input gradient of a strided depthwise convolution.
+class _SoundConvolutions(TorchFunctionMode):
+    """Runs in float32 the two kinds of strided convolution that oneDNN trains badly in bf16.
 
-    Its general one takes twenty times as long as float32 does: a third of a MobileNet's step.
+    On a map narrower than the stride, its weight gradient is uninitialised memory. For a depthwise
+    one, its input gradient takes twenty times as long as in float32: a third of a MobileNet's step.
     """
 
     def __torch_function__(
         self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None
     ) -> Any:
-        if func is torch.conv2d and len(args) == 7:  # as nn.Conv2d calls it
-            x, weight, _bias, stride, *_ = args
-            if x.requires_grad and weight.shape[1] == 1 and stride not in (1, (1, 1)):
+        if func is torch.conv2d and len(args) > 3:  # as nn.Conv2d and timm call it
+            x, weight, bias, strides, *rest = args
+            stride = strides if isinstance(strides, int) else max(strides)
+            slow = stride > 1 and weight.shape[1] == 1 and x.requires_grad
+            if slow or min(x.shape[2:]) < stride:
                 with torch.autocast("cpu", enabled=False):
-                    return func(x.float(), weight.float(), *args[2:]).bfloat16()
+                    return func(
+                        x.float(), weight.float(), bias, strides, *rest, **kwargs or {}
+                    ).bfloat16()
         return func(*args, **kwargs or {})
 
 
@@ -57,10 +62,10 @@ class Device:
 
     @contextmanager
     def autocast(self) -> Iterator[None]:
-        slow_kernel = self.bf16 and not self.is_gpu and torch.is_grad_enabled()
+        trains_on_cpu = self.bf16 and not self.is_gpu and torch.is_grad_enabled()
         with (
             torch.autocast(self.target.type, torch.bfloat16, enabled=self.bf16),
-            _StridedDepthwiseInFloat32() if slow_kernel else nullcontext(),
+            _SoundConvolutions() if trains_on_cpu else nullcontext(),
         ):
             yield
 

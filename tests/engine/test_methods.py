@@ -101,13 +101,3 @@ def test_only_weight_matrices_decay():
     model = lesson.learner.model
     parts = [model.head.weight, model.head.bias, model.norm.weight, model.pos_embed]
     assert [decay[part] for part in parts] == [0.05, 0, 0, 0]
-
-
-def test_bf16_gives_nearly_the_gradients_of_float32():
-    def gradient(bf16):
-        device = Device(torch.device("cpu"), bf16)
-        lesson = lesson_of(KdSpec(), network("test_vit"), network("test_efficientnet"), device)
-        sum(lesson.eval()(batch_for(lesson, 4)).values()).backward()
-        return lesson.learner.model.conv_stem.weight.grad.flatten()
-
-    assert 0.95 < torch.cosine_similarity(gradient(True), gradient(False), dim=0) < 1

@@ -1,0 +1,26 @@
+import pytest
+import torch
+from torch import nn
+
+from hkd_core.device import Device
+
+
+@pytest.mark.parametrize("groups", [1, 4, 64])
+@pytest.mark.parametrize(("grid", "stride"), [((1, 1), 2), ((4, 1), 2), ((3, 3), 4), ((8, 8), 2)])
+def test_strided_convolutions_in_bf16_get_the_gradients_of_float32(grid, stride, groups):
+    torch.manual_seed(0)
+    convolution = nn.Conv2d(64, 64, 5, stride, padding=2, groups=groups)
+    x = torch.randn(4, 64, *grid).to(memory_format=torch.channels_last).requires_grad_()
+
+    def gradients(bf16):
+        device = Device(torch.device("cpu"), bf16)
+        with device.autocast():
+            y = device.place(convolution)(x)
+        assert (y.dtype == torch.bfloat16) == bf16
+        # The faulty kernel reads freed memory, so leave some that cannot pass for zeros.
+        for size in (10**3, 10**4, 10**5, 10**6):
+            torch.full([size], torch.nan)
+        return torch.autograd.grad(y.float().square().sum(), (x, convolution.weight))
+
+    for rough, exact in zip(gradients(True), gradients(False), strict=True):
+        assert (rough - exact).norm() < 0.02 * exact.norm()
