@@ -14,13 +14,13 @@ from hkd.defaults import default_batch_size
 from hkd.errors import InvalidInput
 from hkd.resources import Score, SplitName
 from hkd.spec import TeacherSpec, height_width
+from hkd_core.adaptation import recipe
 from hkd_core.classification import Classification
 from hkd_core.data.batches import ScoringBatches
 from hkd_core.data.feed import Feed
 from hkd_core.device import Device
 from hkd_core.host import Host
-from hkd_core.models.sources import Built, Source, build, head_layers, known_rows
-from hkd_core.models.stages import NoStages, Stages
+from hkd_core.models.sources import Built, Source, build, known_rows
 from hkd_core.training.course import Course
 from hkd_core.training.lesson import Lesson
 from hkd_core.weights.architecture import published_config, published_size
@@ -30,8 +30,6 @@ from hkd_core.weights.file import load_weights, read_info
 RECIPE = 1
 # Adaptation has its own seed and settings, so that jobs with other students can share it.
 SEED, LABEL_SMOOTHING, WEIGHT_DECAY = 0, 0.1, 0.05
-LINEAR_LR, BATCH_NORM_LR, OTHER_LR = 5e-3, 1e-3, 3e-4
-TUNED_STAGES = 2
 # Training images to try when `val` is too small to tell a useless teacher from an unlucky one.
 SECOND_OPINION = 200
 # A module counts as trained from this share of the way between guessing and a perfect score.
@@ -87,16 +85,16 @@ class Teacher:
         size = self.network.image_size
         batch_size = default_batch_size(self.feed.dataset.summary.splits["train"])
         batches = self.feed.training([size], batch_size, SEED)
-        has_batch_norm = any(isinstance(m, nn.BatchNorm2d) for m in self.network.modules())
-        tuning_lr = BATCH_NORM_LR if has_batch_norm else OTHER_LR
+        frozen, lr, head_lr = recipe(self.network, self.adaptation, len(self.task.classes))
         return Course(
             phase="teacher",
-            lesson=Lesson(self.network, self.task, None, self.device, self._frozen()),
+            lesson=Lesson(self.network, self.task, None, self.device, frozen),
             batches=batches,
             validation=self.feed.scoring("val", size),
             epochs=self.spec.epochs,
             steps_per_epoch=batches.steps_per_epoch,
-            lr=LINEAR_LR if self.adaptation == "linear" else tuning_lr,
+            lr=lr,
+            head_scale=head_lr / lr,
             weight_decay=WEIGHT_DECAY,
             seed=SEED,
         )
@@ -146,16 +144,6 @@ class Teacher:
             size = published_size(source)
         self.host.log(f"The teacher cannot take the student's size: it sees {size[0]}×{size[1]}.")
         return build(source, classes, size, role="teacher", rows=rows)
-
-    def _frozen(self) -> list[nn.Parameter]:
-        if self.adaptation == "linear":
-            head = nn.ModuleList(head_layers(self.network.model, len(self.task.classes)))
-            return list(set(self.network.parameters()) - set(head.parameters()))
-        try:
-            early = Stages(self.network)[:-TUNED_STAGES]
-        except NoStages:
-            return []
-        return [parameter for stage in early for parameter in stage.parameters]
 
     def _training_sample(self) -> ScoringBatches:
         per_class = max(SECOND_OPINION // len(self.task.classes), 2)

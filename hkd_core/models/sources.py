@@ -84,6 +84,10 @@ def build_student(
     return build(source, classes, size, role="student", rows=rows, pretrained=pretrained)
 
 
+def head_parameters(model: Any, classes: int) -> set[nn.Parameter]:
+    return set(nn.ModuleList(head_layers(model, classes)).parameters())
+
+
 def head_layers(model: Any, classes: int) -> list[nn.Linear | nn.Conv2d]:
     """The layers that give the logits: two in a model with a distillation head."""
     heads = model.get_classifier() if hasattr(model, "get_classifier") else model

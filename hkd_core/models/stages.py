@@ -44,6 +44,10 @@ class Stage:
     layout: Layout | None
     """Of that input."""
 
+    @property
+    def holds_tokens(self) -> bool:
+        return self.layout is not None and self.layout.form == "NLC"
+
 
 class Stages(Sequence[Stage]):
     def __init__(self, network: Network) -> None:

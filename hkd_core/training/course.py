@@ -18,6 +18,8 @@ class Course:
     lr: float
     weight_decay: float
     seed: int
+    head_scale: float = 1
+    """The classifier's learning rate, as a multiple of `lr`."""
 
     @property
     def steps(self) -> int:

@@ -1,7 +1,6 @@
 """A model, what it learns from, and one optimiser step of it."""
 
 from collections.abc import Collection
-from typing import Any
 
 import torch
 from timm.optim import param_groups_weight_decay
@@ -12,6 +11,7 @@ from hkd_core.data.batches import Batch, to_input
 from hkd_core.device import Device
 from hkd_core.methods.base import Method
 from hkd_core.models.network import Network
+from hkd_core.models.sources import head_parameters
 
 MOST_GRADIENT_NORM = 5.0
 
@@ -60,12 +60,19 @@ class Lesson(nn.Module):
                 module.training = False
         return self
 
-    def optimizer(self, lr: float, weight_decay: float) -> torch.optim.AdamW:
+    def optimizer(self, lr: float, weight_decay: float, head_scale: float = 1) -> torch.optim.AdamW:
         """Biases, norms and what the model itself exempts, such as position codes, do not decay."""
-        exempt: set[str] = getattr(self.learner.model, "no_weight_decay", set)()
-        groups: Any = param_groups_weight_decay(
-            self, weight_decay, no_weight_decay_list=[f"learner.model.{name}" for name in exempt]
-        )
+        model = self.learner.model
+        exempt: set[str] = getattr(model, "no_weight_decay", set)()
+        names = [f"learner.model.{name}" for name in exempt]
+        head = head_parameters(model, len(self.task.classes))
+        groups = [
+            # timm's schedules multiply a group's rate by its `lr_scale`.
+            group | {"params": members, "lr_scale": scale}
+            for group in param_groups_weight_decay(self, weight_decay, no_weight_decay_list=names)
+            for in_head, scale in ((False, 1), (True, head_scale))
+            if (members := [p for p in group["params"] if (p in head) == in_head])
+        ]
         return torch.optim.AdamW(groups, lr, fused=True)
 
     def step(self, batch: Batch, optimizer: torch.optim.Optimizer, parts: int) -> dict[str, Tensor]:

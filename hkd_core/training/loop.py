@@ -25,7 +25,7 @@ class Loop:
         self.course, self.parts, self.lesson = course, parts, course.lesson
         self.host, self.checkpoints, self.forecast = host, checkpoints, forecast
         self.lesson.prepare()
-        self.optimizer = self.lesson.optimizer(course.lr, course.weight_decay)
+        self.optimizer = self.lesson.optimizer(course.lr, course.weight_decay, course.head_scale)
         warmup = int(WARMUP_SHARE * course.steps)
         self.schedule = CosineLRScheduler(
             self.optimizer,

@@ -61,7 +61,7 @@ def test_a_headless_teacher_works_through_adaptation(dataset, tmp_path):
     state = create("test_vit3", classes=0, image_size=(64, 64)).state_dict()
     info = WeightsInfo(architecture="test_vit3", classes=[], image_size=64)
     save_weights(tmp_path / "headless", state, info)
-    result, report = teach(dataset, new_host(tmp_path), tmp_path / "headless", epochs=8)
+    result, report = teach(dataset, new_host(tmp_path), tmp_path / "headless", epochs=20)
     assert (result.teacher.top1, report["adaptation"]) == (1, "finetune")
 
 
@@ -105,3 +105,15 @@ def test_a_start_keeps_its_head_under_another_order_and_spelling(dataset, teache
 def test_a_trained_module_is_left_alone(dataset, teacher_file, tmp_path):
     result, report = teach(dataset, new_host(tmp_path), restore(teacher_file)[0])
     assert (result.teacher.top1, report["adaptation"]) == (1, "none")
+
+
+def test_a_token_teacher_is_tuned_gently_and_its_head_briskly(dataset, tmp_path):
+    torch.manual_seed(0)
+    model, host = create("test_vit", classes=0, image_size=(32, 32)), new_host(tmp_path)
+    info = WeightsInfo(architecture="test_vit", classes=[], image_size=32)
+    save_weights(tmp_path / "headless", model.state_dict(), info)
+    teach(dataset, host, tmp_path / "headless", epochs=5)
+    after = load_weights(next(host.cache.glob("*.safetensors")))[0]
+    # An AdamW step moves a weight by about its rate at most, and there are ten.
+    assert 0 < (after["norm.bias"] - model.norm.bias).abs().max() < 10 * 5e-5
+    assert after["head.bias"].abs().max() > 10 * 5e-5

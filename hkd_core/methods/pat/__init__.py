@@ -42,8 +42,7 @@ class Pat(Method):
         self.losses = nn.ModuleList()
         self.prompts = nn.ModuleDict()
         for number, (stage, source) in enumerate(zip(self.teacher, self.sources, strict=True)):
-            holds_tokens = stage.layout and stage.layout.form == "NLC"
-            aligner = TokenAligner if holds_tokens else MapAligner
+            aligner = TokenAligner if stage.holds_tokens else MapAligner
             self.aligners.append(aligner(shapes[source], stage.shape))
             self.losses.append(HierarchicalContextLoss(stage.shape.grid))
             if spec.afp and stage.layout:
