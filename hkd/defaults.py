@@ -222,6 +222,10 @@ def _resolve_schedule(
     if training.epochs is None:
         steps, least, most = (1000, 8, 20) if pretrained else (8000, 30, 100)
         training.epochs = _epochs_for(steps, labelled, training.batch_size, least, most)
+        # So few images that those epochs are over before the student has moved.
+        training.epochs = max(
+            training.epochs, _epochs_for(300, labelled, training.batch_size, 1, 60)
+        )
         if ratio := training.unlabelled_ratio:
             one_pass = math.ceil(unlabelled * (1 - ratio) / (labelled * ratio))
             training.epochs = max(training.epochs, min(one_pass, 300))

@@ -153,3 +153,8 @@ def test_letter_case_does_not_count():
     fields = {"dataset": "ds", "student": "resnet18", "method": "none", "training": {"fit": "pad"}}
     typed = {"Dataset": "ds", "Student": "ResNet18", "METHOD": "None", "Training": {"Fit": "Pad"}}
     assert parse_spec(typed) == parse_spec(fields)
+
+
+@pytest.mark.parametrize(("images", "epochs"), [(100, 60), (850, 20), (2640, 12), (50_000, 8)])
+def test_smaller_datasets_get_more_epochs(images, epochs):
+    assert resolved({"splits": PHOTOS["splits"] | {"train": images}}).training.epochs == epochs
