@@ -1,4 +1,4 @@
-"""The most that one dataset may hold."""
+"""The most that one dataset, or one worker's cache, may hold."""
 
 from pydantic import BaseModel, ConfigDict, Field
 
@@ -7,6 +7,7 @@ from hkd.errors import TooLarge
 GB = 10**9
 # Pillow refuses a larger image on its own.
 MAX_PIXELS = 178_000_000
+CACHE_BYTES = 20 * GB
 
 _UNITS = {
     "upload_bytes": "bytes in an upload",

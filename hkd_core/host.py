@@ -15,6 +15,8 @@ class Host(Protocol):
     """An empty folder for this attempt, which the host removes."""
     cache: Path
     """A local folder that outlives the job, shared by its project's jobs."""
+    cache_bytes: int
+    """The most that teachers' outputs may take of it."""
 
     def progress(self, phase: Phase, progress: Progress) -> None:
         """Called when the phase changes, and about once a second within one."""

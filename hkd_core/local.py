@@ -11,6 +11,7 @@ from typing import Any
 from torch import nn
 
 from hkd.defaults import READY_MODULE, resolve
+from hkd.limits import CACHE_BYTES
 from hkd.resources import Measurement, Phase, Progress, Result, WeightsInfo
 from hkd.spec import height_width, parse_spec
 from hkd_core.ingest import ingest
@@ -86,6 +87,7 @@ class LocalHost:
     scratch: Path
     cache: Path
     on_metric: Callable[[Measurement], None] | None = None
+    cache_bytes: int = CACHE_BYTES
 
     def progress(self, phase: Phase, progress: Progress) -> None:
         logger.debug("%s: %s", phase, progress)

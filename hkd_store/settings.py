@@ -8,7 +8,7 @@ from sqlalchemy import URL, make_url
 from sqlalchemy.exc import ArgumentError
 
 from hkd.errors import InvalidInput
-from hkd.limits import DEFAULT_LIMITS, MAX_PIXELS, Limits
+from hkd.limits import CACHE_BYTES, DEFAULT_LIMITS, MAX_PIXELS, Limits
 from hkd.settings import ClientSettings
 
 
@@ -22,6 +22,8 @@ class Settings(ClientSettings):
     max_unpacked_bytes: int = Field(DEFAULT_LIMITS.unpacked_bytes, gt=0)
     max_files: int = Field(DEFAULT_LIMITS.files, gt=0)
     max_pixels: int = Field(DEFAULT_LIMITS.pixels, gt=0, le=MAX_PIXELS)
+    cache_bytes: int = Field(CACHE_BYTES, ge=0)
+    """Of a worker's disk, for each project's stored teacher outputs."""
     lease_seconds: float = Field(15, gt=0)
     """How long a silent worker keeps its task."""
     renew_seconds: float = Field(3, gt=0)

@@ -53,6 +53,7 @@ class WorkerHost:
     def __init__(self, line: Line, order: Train) -> None:
         self._line = line
         self.scratch, self.cache = order.scratch, order.cache
+        self.cache_bytes = order.cache_bytes
 
     def progress(self, phase: Phase, progress: Progress) -> None:
         self._line.send(Report((phase, progress)))

@@ -43,6 +43,7 @@ class Train:
     out: Path
     scratch: Path
     cache: Path
+    cache_bytes: int
 
 
 Order = Ingest | CheckModel | Train

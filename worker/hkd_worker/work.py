@@ -79,6 +79,7 @@ class Training:
             attempt.folder("out"),
             attempt.folder("work"),
             cache,
+            attempt.store.settings.cache_bytes,
         )
 
     def record(self, reports: list[attempts.Report]) -> None:
