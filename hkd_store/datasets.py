@@ -87,6 +87,12 @@ def delete(store: Store, project: str, id: str) -> None:
     folders.collect(store)
 
 
+def has_digest(store: Store, project: str, digest: str) -> bool:
+    with store.database.read() as session:
+        query = select(DatasetRow.id).filter_by(project=project, digest=digest).limit(1)
+        return session.scalar(query) is not None
+
+
 def claimed(store: Store, lease: Lease) -> DatasetRow:
     with leases.held(store, lease) as (session, _):
         return session.get_one(DatasetRow, lease.key)

@@ -1,10 +1,9 @@
-"""Celery messages that wake workers. The work itself is in the database, so losing one is cheap."""
+"""Messages that wake workers. The work itself is in the database, so losing one is cheap."""
 
 from collections.abc import Callable
+from threading import Event
 
 import structlog
-from celery import Celery
-from kombu.transport.sqlalchemy import Transport as SqlTransport
 
 from hkd_store.settings import Settings
 
@@ -14,16 +13,34 @@ POLL_SECONDS = 0.25
 log = structlog.get_logger()
 
 
-class Queue:
+class InProcessQueue:
+    """For an API and a worker in one process."""
+
+    def __init__(self) -> None:
+        self._woken = Event()
+
+    def wake(self) -> None:
+        self._woken.set()
+
+    def listen(self, on_wake: Callable[[], None], name: str) -> None:
+        while self._woken.wait():
+            self._woken.clear()
+            on_wake()
+
+
+class CeleryQueue:
     def __init__(self, settings: Settings) -> None:
+        # Here, so that a command with an embedded service starts without it.
+        from celery import Celery
+
         self._app = Celery("hkd", set_as_current=False, fixups=[])
         options: dict[str, float]
         if settings.broker_url:
             url = settings.broker_url
             options = {"socket_timeout": 3, "socket_connect_timeout": 3, "max_retries": 0}
-            if url == "memory://":
-                options["polling_interval"] = POLL_SECONDS
         else:
+            from kombu.transport.sqlalchemy import Transport as SqlTransport
+
             url, options = f"sqla+sqlite:///{settings.home / 'broker.sqlite'}", {}
             # This transport hands its options to SQLAlchemy, which refuses this one.
             SqlTransport.polling_interval = POLL_SECONDS

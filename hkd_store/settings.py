@@ -11,6 +11,9 @@ from hkd.errors import InvalidInput
 from hkd.limits import CACHE_BYTES, DEFAULT_LIMITS, MAX_PIXELS, Limits
 from hkd.settings import ClientSettings
 
+IN_PROCESS = "memory://"
+"""The broker of an API and a worker that share a process."""
+
 
 class Settings(ClientSettings):
     database_url: str | None = Field(None, repr=False)
@@ -61,7 +64,7 @@ class Settings(ClientSettings):
     @field_validator("broker_url")
     @classmethod
     def _known_broker(cls, url: str | None) -> str | None:
-        if url and not url.startswith(("redis://", "rediss://", "redis+socket://", "memory://")):
+        if url and not url.startswith(("redis://", "rediss://", "redis+socket://", IN_PROCESS)):
             raise ValueError("it should start with redis:// or rediss://")
         return url
 

@@ -16,7 +16,7 @@ from sqlalchemy import Connection, NullPool, create_engine, func, select
 from sqlalchemy.exc import OperationalError
 
 from hkd.errors import HkdError
-from hkd_store.queue import Queue
+from hkd_store.queue import CeleryQueue
 from hkd_store.settings import Settings
 
 MIGRATION_LOCK = int.from_bytes(b"hkd")
@@ -60,7 +60,7 @@ def migrate(settings: Settings) -> str:
                 "database_unavailable", f"HKD_DATABASE_URL: cannot use the database: {cause}"
             ) from None
         if not settings.broker_url:
-            Queue(settings).declare()
+            CeleryQueue(settings).declare()
     return revision
 
 

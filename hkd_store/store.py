@@ -1,8 +1,8 @@
 """The three things that the API and the workers share."""
 
 from hkd_store.database import Database
-from hkd_store.queue import Queue
-from hkd_store.settings import Settings
+from hkd_store.queue import CeleryQueue, InProcessQueue
+from hkd_store.settings import IN_PROCESS, Settings
 from hkd_store.storage import Storage
 
 
@@ -14,4 +14,6 @@ class Store:
         self.scope = scope
         self.database = Database(settings)
         self.storage = Storage(settings)
-        self.queue = Queue(settings)
+        self.queue = (
+            InProcessQueue() if settings.broker_url == IN_PROCESS else CeleryQueue(settings)
+        )

@@ -54,7 +54,7 @@ def distill(
         resolve(spec, None, {})
     located = locate(data)
     _check_writable(out)
-    with connect() as client:
+    with connect(trains=True) as client:
         if ids:
             _check_with_weights(client, spec, ids)
         dataset = prepare(client, located)

@@ -83,4 +83,6 @@ def test_ctrl_c_cancels_the_job_of_an_embedded_service(tmp_path):
     listed = subprocess.check_output([*HKD, "jobs", "--json"], env=environment(tmp_path / "home"))
     (job,) = json.loads(listed)
     assert job["status"] == "cancelled"
+    # Of the two commands, only the one that trains starts a process for it.
+    assert (tmp_path / "home" / "distill.log").read_text().count("keeping a spare process") == 1
     assert f"{job['id']} is cancelled" in command.log.read_text().splitlines()[-1]

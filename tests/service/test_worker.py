@@ -7,15 +7,18 @@ import re
 import signal
 import subprocess
 import sys
+import time
 from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
 import onnxruntime
+import psutil
 import pytest
 from httpx_sse import connect_sse
 from PIL import Image
 
+from hkd_worker.worker import PATIENCE
 from tests.support.images import write_folder, zip_bytes, zip_of
 from tests.support.servers import execute, new_database, wait_for
 from tests.support.stack import HKD, environment, service
@@ -224,6 +227,32 @@ def test_a_database_outage_is_not_a_crash(tmp_path, photos, postgres_server):
         assert stack.http.get(f"/jobs/{job}").json()["status"] == "running"
 
 
+def spares_of(log):
+    return [int(pid) for pid in re.findall(r"keeping a spare process +pid=(\d+)", log.read_text())]
+
+
+def test_a_job_runs_in_the_spare_process_and_a_dead_spare_is_no_crash(tmp_path, photos):
+    timings = {"lease_seconds": 1.5, "renew_seconds": 0.3, "stop_seconds": 0}
+    with service(tmp_path, max_crashes=1, **timings) as stack:
+        log = stack.worker.log
+        [first] = wait_for(lambda: spares_of(log))
+        os.kill(first, signal.SIGKILL)
+        [spare] = wait_for(lambda: spares_of(log)[1:])
+        dataset = post(stack, "/datasets", content=zip_bytes(photos))
+        wait_for(lambda: any("libtorch" in it.path for it in psutil.Process(spare).memory_maps()))
+        # Longer than a child that holds a lease would wait for a sign.
+        time.sleep(PATIENCE * timings["lease_seconds"])
+        job = submit(stack, dataset, training=ENDLESS)
+        assert child_of(stack, job) == spare
+        first_metric(stack, job)
+        assert spares_of(log) == [first, spare]
+
+        stack.http.post(f"/jobs/{job}/cancel")
+        [idle] = wait_for(lambda: spares_of(log)[2:])
+        os.kill(worker_of(stack), signal.SIGKILL)
+        wait_for(lambda: is_gone(idle), seconds=15)
+
+
 def worker_of(stack):
     return int(re.findall(r"worker ready +name=\S+-(\d+)-", stack.worker.log.read_text())[-1])
 
@@ -241,7 +270,7 @@ EMBEDDED = """
 import json, sys
 from hkd.cli.embedded import embedded_service
 
-with embedded_service() as client:
+with embedded_service(trains=True) as client:
     dataset = client.upload_dataset(sys.argv[1])
     job = client.submit(json.loads(sys.argv[2]), dataset=dataset.id)
     lines = []

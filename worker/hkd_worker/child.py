@@ -1,5 +1,6 @@
 """The process that carries out one order. It reaches neither the database nor the storage."""
 
+import gc
 import os
 import select
 import signal
@@ -8,6 +9,7 @@ import threading
 import time
 import traceback
 from collections.abc import Callable
+from importlib import import_module
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
@@ -27,6 +29,9 @@ class Line:
         self._lock = threading.Lock()
         self.stop_asked = False
 
+    def has_message(self) -> bool:
+        return self._connection.poll()
+
     def receive(self) -> Any:
         return self._connection.recv()
 
@@ -41,6 +46,8 @@ class Line:
 
     def watch(self, patience: float) -> None:
         """End the process group once the supervisor has died, or has stopped renewing."""
+        # A spare holds no lease, so it waits for its first sign without a limit.
+        select.select([0], [], [])
         # A thread blocked in `sys.stdin` would hold its lock, and hang forked loader workers.
         while select.select([0], [], [], patience)[0] and (signs := os.read(0, 4096)):
             self.stop_asked |= orders.STOP in signs
@@ -124,10 +131,23 @@ def _now_and_then(line: Line) -> Callable[[int], None]:
     return report
 
 
-def main(descriptor: int, patience: float) -> None:
+def _import_while_idle(modules: list[str], line: Line) -> None:
+    # Modules live as long as the process. Collections would search them in vain: during the
+    # imports, in every forked loader, and at exit.
+    gc.disable()
+    for module in modules:
+        import_module(module)
+        if line.has_message():
+            break
+    gc.freeze()
+    gc.enable()
+
+
+def main(descriptor: int, patience: float, imports: list[str]) -> None:
     line = Line(descriptor)
     threading.Thread(target=line.watch, args=(patience,), daemon=True).start()
     try:
+        _import_while_idle(imports, line)
         line.send(Done(_carry_out(line.receive(), line)))
     except Stopped:
         line.send(orders.STOPPED)
@@ -138,4 +158,4 @@ def main(descriptor: int, patience: float) -> None:
 
 
 if __name__ == "__main__":
-    main(int(sys.argv[1]), float(sys.argv[2]))
+    main(int(sys.argv[1]), float(sys.argv[2]), sys.argv[3:])

@@ -1,8 +1,8 @@
 """What a supervisor and its child process say to each other.
 
 The supervisor sends one order. The child sends calls, some of which wait for an answer, and then
-one ending. On the child's standard input the supervisor writes ALIVE whenever it has renewed the
-lease, and STOP to ask for a checkpoint and an exit.
+one ending. On the child's standard input the supervisor writes ALIVE when it takes the child and
+whenever it has renewed the lease, and STOP to ask for a checkpoint and an exit.
 """
 
 import errno

@@ -5,6 +5,7 @@ import signal
 import subprocess
 import sys
 import threading
+from collections.abc import Sequence
 from contextlib import suppress
 from multiprocessing import Pipe
 from typing import TextIO
@@ -17,12 +18,14 @@ COMMAND = [sys.executable, "-P", "-m", "hkd_worker.child"]
 
 
 class Child:
-    def __init__(self, patience: float, output: TextIO) -> None:
+    def __init__(self, patience: float, output: TextIO, imports: Sequence[str]) -> None:
+        """It imports the modules `imports` while it waits for its order."""
+        self.patience = patience
         self.connection, theirs = Pipe()
         inherited = {name: value for name, value in os.environ.items() if not _is_secret(name)}
         with theirs:
             self._process = subprocess.Popen(
-                [*COMMAND, str(theirs.fileno()), str(patience)],
+                [*COMMAND, str(theirs.fileno()), str(patience), *imports],
                 stdin=subprocess.PIPE,
                 stdout=output,
                 stderr=output,
@@ -34,6 +37,10 @@ class Child:
         self.pid = self._process.pid
         self._reaper = threading.Thread(target=self._reap, daemon=True)
         self._reaper.start()
+
+    @property
+    def is_alive(self) -> bool:
+        return self._process.poll() is None
 
     def tell(self, sign: bytes) -> None:
         assert self._process.stdin is not None

@@ -5,7 +5,7 @@ import time
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
 from threading import Event, Thread
-from typing import Any, TextIO
+from typing import Any
 
 import structlog
 
@@ -22,23 +22,21 @@ from hkd_worker.work import WORK, Work
 
 # Reports are stored together, at most this often.
 BATCH_SECONDS = 0.25
-# A task rides out a database outage of this many leases. The fence makes that safe.
-PATIENCE = 4
 
 log = structlog.get_logger()
 
 
 class Supervisor:
-    def __init__(self, attempt: Attempt, stopping: Event, output: TextIO) -> None:
+    def __init__(self, attempt: Attempt, child: Child, stopping: Event) -> None:
         self._attempt = attempt
         self._settings = attempt.store.settings
         self._stopping = stopping
-        self._patience = PATIENCE * self._settings.lease_seconds
-        self._child = Child(self._patience, output)
+        self._child = child
         self._log = log.bind(subject=attempt.lease.subject, attempt=attempt.lease.fence)
 
     def run(self) -> None:
         self._log.info("started", kind=self._attempt.lease.kind, pid=self._child.pid)
+        self._child.tell(orders.ALIVE)
         with closing(self._child), self._renewing():
             try:
                 self._store(self._work())
@@ -74,7 +72,8 @@ class Supervisor:
         due, deadline = 0.0, math.inf
         self._send(work.order)
         while True:
-            message = self._receive() if connection.poll(BATCH_SECONDS) else None
+            pause = max(due - time.monotonic(), 0) if reports else BATCH_SECONDS
+            message = self._receive() if connection.poll(pause) else None
             if isinstance(message, Report):
                 reports.append(message.content)
                 message = None
@@ -152,7 +151,8 @@ class Supervisor:
                     return
                 except Unavailable:
                     # Gives up just before the child does, whose exit would look like a crash.
-                    if self._stopping.is_set() or time.monotonic() - renewed > 0.9 * self._patience:
+                    silence = time.monotonic() - renewed
+                    if self._stopping.is_set() or silence > 0.9 * self._child.patience:
                         return
                 else:
                     renewed = time.monotonic()

@@ -9,6 +9,7 @@ from hkd.sources import parse_source
 from hkd_core.weights.file import read_info
 from hkd_store import attempts, datasets, folders, models
 from hkd_store.tables import Document, Kind
+from hkd_worker import cache
 from hkd_worker.attempt import Attempt
 from hkd_worker.orders import CheckModel, Ingest, Order, Train
 
@@ -70,15 +71,13 @@ class Training:
         self._attempt = attempt
         self._start = start = attempt.do(attempts.start)
         self._plan, self._checkpoint = start.plan, start.checkpoint
-        cache = attempt.store.settings.home / "cache" / attempt.lease.project
-        cache.mkdir(parents=True, exist_ok=True)
         self.order = Train(
             start.spec,
             attempt.fetch(start.dataset),
             {id: attempt.fetch(folder) / name for id, (folder, name) in start.weights.items()},
             attempt.folder("out"),
             attempt.folder("work"),
-            cache,
+            cache.folder(attempt.store, attempt.lease.project),
             attempt.store.settings.cache_bytes,
         )
 

@@ -1,11 +1,13 @@
 """A worker: one thread for each lane, woken by Celery or by the clock."""
 
+import math
 import os
 import secrets
 import shutil
 import socket
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from threading import Event, Thread
@@ -17,12 +19,21 @@ from hkd_store import folders, leases
 from hkd_store.database import Unavailable
 from hkd_store.store import Store
 from hkd_store.tables import Lane
-from hkd_worker import scratch
+from hkd_worker import cache, scratch
 from hkd_worker.attempt import Attempt
+from hkd_worker.process import Child
+from hkd_worker.spare import Spare
 from hkd_worker.supervisor import Supervisor
 
 TIDY_SECONDS = 60
+# A task rides out a database outage of this many leases. The fence makes that safe.
+PATIENCE = 4
 EMBEDDED = "embedded-"
+IMPORTS: dict[Lane, list[str]] = {
+    "light": [],
+    # The last two are what a first optimiser and a first export would import.
+    "training": ["hkd_core.job", "torch._dynamo", "onnxscript"],
+}
 
 log = structlog.get_logger()
 
@@ -33,10 +44,11 @@ def new_scope() -> str:
 
 
 class Worker:
-    def __init__(self, store: Store, output: TextIO) -> None:
-        """Children write to `output`."""
+    def __init__(self, store: Store, output: TextIO, expected_jobs: float = math.inf) -> None:
+        """Children write to `output`. A spare process is kept for each of `expected_jobs`."""
         self._store = store
         self._output = output
+        self._expected_jobs = expected_jobs
         self._name = store.scope or f"{socket.gethostname()}-{os.getpid()}-{secrets.token_hex(4)}"
         self._scratch_root = store.settings.home / "scratch"
         self._stopping = Event()
@@ -71,25 +83,28 @@ class Worker:
 
     def _serve(self, lane: Lane, folder: Path) -> None:
         settings, alarm = self._store.settings, self._alarms[lane]
-        while not self._stopping.is_set():
-            try:
-                if not self._take_one(lane, folder):
-                    alarm.wait(settings.poll_seconds)
-            except Unavailable as error:
-                log.warning("waiting for the database", cause=str(error.__cause__))
-                self._wait_for_database()
-            except Exception:
-                log.exception("a lane failed", lane=lane)
-                self._stopping.wait(settings.poll_seconds)
-            alarm.clear()
+        start = partial(Child, PATIENCE * settings.lease_seconds, self._output, IMPORTS[lane])
+        with closing(Spare(start, self._expected_jobs if IMPORTS[lane] else 0)) as spare:
+            while not self._stopping.is_set():
+                try:
+                    if not self._take_one(lane, folder, spare):
+                        spare.prepare()
+                        alarm.wait(settings.poll_seconds)
+                except Unavailable as error:
+                    log.warning("waiting for the database", cause=str(error.__cause__))
+                    self._wait_for_database()
+                except Exception:
+                    log.exception("a lane failed", lane=lane)
+                    self._stopping.wait(settings.poll_seconds)
+                alarm.clear()
 
-    def _take_one(self, lane: Lane, folder: Path) -> bool:
+    def _take_one(self, lane: Lane, folder: Path, spare: Spare) -> bool:
         lease = leases.claim(self._store, lane, self._name)
         if lease is None:
             return False
         with TemporaryDirectory(dir=folder) as own:
             attempt = Attempt(self._store, lease, Path(own))
-            Supervisor(attempt, self._stopping, self._output).run()
+            Supervisor(attempt, spare.take(), self._stopping).run()
         # Its end may have freed a job that was waiting.
         self._wake()
         attempt.collect()
@@ -105,7 +120,7 @@ class Worker:
         self._stopping.wait(2 * settings.renew_seconds)
 
     def _tidy(self) -> None:
-        """Clear up after processes that were killed."""
+        """Clear up after processes that were killed, and datasets that were deleted."""
         while True:
             try:
                 for folder in scratch.abandoned(self._scratch_root):
@@ -114,6 +129,7 @@ class Worker:
                     shutil.rmtree(folder, ignore_errors=True)
                 folders.expire_uploads(self._store)
                 folders.collect(self._store)
+                cache.remove_orphans(self._store)
             except Exception as error:
                 log.warning("could not tidy up", cause=repr(error))
             if self._stopping.wait(TIDY_SECONDS):
