@@ -1,18 +1,52 @@
 """A job's status changes, metrics and log lines. Writers hold the lock of the job's task."""
 
+import json
 import math
-from collections.abc import Sequence
-from typing import Literal
+import re
+from collections.abc import Collection, Sequence
+from typing import Literal, NamedTuple
 
-from sqlalchemy import Select, delete, select
+from sqlalchemy import Text, bindparam, cast, delete, func, select
 from sqlalchemy.orm import Session
 
-from hkd.resources import Event, Job, Measurement, Metric, Page
+from hkd.resources import Job, Measurement
 from hkd_store import subjects
 from hkd_store.store import Store
 from hkd_store.tables import Document, EventRow, JobRow
 
 BATCH = 500
+
+
+class Cursor(NamedTuple):
+    """A reader's place in a job's events. The fields are the parameters of `_AFTER`."""
+
+    project: str
+    job_id: str
+    after: int
+
+
+class Tail(NamedTuple):
+    events: Sequence[tuple[int, str, str]]
+    """`seq`, `type` and the data's JSON."""
+    is_last: bool
+
+
+# Readers get the JSON as it was stored: parsing and writing it again would be most of their work.
+# The queries are built once for the same reason.
+_AFTER = (
+    select(EventRow.seq, EventRow.type, cast(EventRow.data, Text).label("json"))
+    .filter_by(project=bindparam("project"), job_id=bindparam("job_id"))
+    .where(EventRow.seq > bindparam("after"))
+    .order_by(EventRow.seq)
+    .limit(bindparam("limit"))
+)
+_METRICS = _AFTER.filter_by(type="metric")
+_PAGE = _METRICS.subquery()
+# Both databases aggregate a lone subquery in its order. SQLite takes no ORDER BY here before 3.44.
+_JOINED = select(func.aggregate_strings(_PAGE.c.json, ","), func.count(), func.max(_PAGE.c.seq))
+_HEADS = select(JobRow.project, JobRow.id, JobRow.last_event, JobRow.finished_at).where(
+    JobRow.project.in_(bindparam("projects")), JobRow.id.in_(bindparam("ids"))
+)
 
 
 def show_job(job: JobRow) -> Job:
@@ -64,34 +98,35 @@ def _add(
     )
 
 
-def metrics(store: Store, project: str, job_id: str, after: int, limit: int) -> Page[Metric]:
+def metrics_json(store: Store, cursor: Cursor, limit: int) -> str:
+    """A `Page[Metric]`."""
+    items, following = None, None
     with store.database.read() as session:
-        subjects.find(session, JobRow, project, job_id)
-        query = _after(project, job_id, after).filter_by(type="metric").limit(limit + 1)
-        rows = session.scalars(query).all()
-    return Page(
-        items=[Metric.model_validate(row.data) for row in rows[:limit]],
-        next=str(rows[limit - 1].seq) if len(rows) > limit else None,
-    )
+        if re.fullmatch(subjects.ID, cursor.job_id):
+            page = cursor._asdict() | {"limit": limit}
+            items, count, last = session.execute(_JOINED, page).one()
+            if count == limit and session.scalar(_METRICS, page | {"after": last, "limit": 1}):
+                following = str(last)
+        if items is None:
+            subjects.find(session, JobRow, cursor.project, cursor.job_id)
+    return f'{{"items":[{items or ""}],"next":{json.dumps(following)}}}'
 
 
-def tail(store: Store, project: str, job_id: str, after: int) -> Sequence[Event] | None:
-    """The next events, which may be none yet; None once no more can come."""
+def tails(store: Store, cursors: Collection[Cursor]) -> dict[Cursor, Tail]:
+    """The next events after each cursor. One whose job is live and has no news is left out."""
+    wanted = {
+        "projects": list({cursor.project for cursor in cursors}),
+        "ids": list({cursor.job_id for cursor in cursors}),
+    }
+    found = {}
     with store.database.read() as session:
-        query = select(JobRow.last_event, JobRow.finished_at).filter_by(project=project, id=job_id)
-        job = session.execute(query).one_or_none()
-        if job is None:
-            return None
-        if job.last_event <= after:
-            return None if job.finished_at else []
-        rows = session.scalars(_after(project, job_id, after).limit(BATCH))
-        return [Event(seq=row.seq, type=row.type, data=row.data) for row in rows]
-
-
-def _after(project: str, job_id: str, seq: int) -> Select[EventRow]:
-    return (
-        select(EventRow)
-        .filter_by(project=project, job_id=job_id)
-        .where(EventRow.seq > seq)
-        .order_by(EventRow.seq)
-    )
+        jobs = {(job.project, job.id): job for job in session.execute(_HEADS, wanted)}
+        for cursor in cursors:
+            job = jobs.get((cursor.project, cursor.job_id))
+            rows: Sequence[tuple[int, str, str]] = []
+            if job and job.last_event > cursor.after:
+                rows = session.execute(_AFTER, cursor._asdict() | {"limit": BATCH}).all()
+            has_ended = job is None or job.finished_at is not None
+            if rows or has_ended:
+                found[cursor] = Tail(rows, is_last=has_ended and len(rows) < BATCH)
+    return found

@@ -7,6 +7,7 @@ from fastapi import Depends, FastAPI
 
 from hkd_api import artifacts, catalogue, datasets, events, health, jobs, models, problems
 from hkd_api.dependencies import authenticate, refuse_unknown_parameters
+from hkd_api.streams import Streams
 from hkd_store.store import Store
 
 
@@ -24,7 +25,7 @@ def create_app(store: Store, key: str) -> FastAPI:
         responses=errors,
         generate_unique_id_function=lambda route: route.name,
     )
-    app.state.store, app.state.key, app.state.closing = store, key, False
+    app.state.store, app.state.key, app.state.streams = store, key, Streams(store)
     problems.install(app)
     app.include_router(health.router)
     guards = [Depends(authenticate), Depends(refuse_unknown_parameters)]

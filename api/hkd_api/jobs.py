@@ -9,6 +9,7 @@ from hkd.resources import Job, JobStatus, Page
 from hkd.spec import Name, parse_spec
 from hkd_api.body import Body
 from hkd_api.dependencies import After, Limit, Project, TheStore
+from hkd_api.reads import read
 from hkd_store import jobs
 
 router = APIRouter(prefix="/jobs", tags=["jobs"])
@@ -58,8 +59,8 @@ def list_jobs(
 
 
 @router.get("/{id}")
-def get_job(store: TheStore, project: Project, id: str) -> Job:
-    return jobs.get(store, project, id)
+async def get_job(store: TheStore, project: Project, id: str) -> Job:
+    return await read(jobs.get, store, project, id)
 
 
 @router.post("/{id}/cancel")

@@ -1,6 +1,7 @@
 """Runs the application on uvicorn."""
 
 import errno
+import gc
 import signal
 import socket
 import sys
@@ -63,7 +64,7 @@ class Server(uvicorn.Server):
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
         # Event streams would otherwise hold the shutdown up until their jobs end.
-        self._app.state.closing = True
+        self._app.state.streams.close()
         await super().shutdown(sockets)
 
 
@@ -101,6 +102,8 @@ def serve(host: str, port: int, beside: AbstractContextManager[object] | None = 
         key = "HKD_API_KEY" if settings.api_key else settings.key_file
         with beside or nullcontext():
             log.info(f"Serving on {url_of(listener)}, with docs at /docs. The key is in {key}")
+            # A full collection would search all that was imported, and stall every request.
+            gc.freeze()
             server.run([listener])
 
 

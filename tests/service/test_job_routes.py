@@ -1,10 +1,13 @@
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 
 import pytest
 from httpx_sse import connect_sse
 
 from hkd.resources import Failure, Measurement
-from hkd_store import attempts, leases, models
+from hkd_api import streams
+from hkd_store import attempts, events, leases, models
+from hkd_store.database import Unavailable
 from tests.support.store import (
     PROJECT,
     WEIGHTS,
@@ -138,6 +141,47 @@ def test_events_arrive_live_replay_from_an_id_and_end_with_the_job(api, store):
     rest = api.get(f"/jobs/{job}/metrics?after={first['next']}").json()
     assert first["items"] + rest["items"] == [event.json() for event in live[1:4]]
     assert rest["next"] is None
+
+
+def test_streams_at_different_places_each_get_their_own_events_once(api, store):
+    dataset = ready_dataset(store)
+    job, other, lease = submit(store, dataset), submit(store, dataset), claim_job(store)
+    places = [(job, 0), (job, 0), (job, 2), (job, 7), (other, 0)]
+    with ExitStack() as stack:
+        sources = [
+            stack.enter_context(
+                connect_sse(api, "GET", f"/jobs/{id}/events", headers={"Last-Event-ID": str(seen)})
+            )
+            for id, seen in places
+        ]
+        # One that leaves must not take the shared wait with it.
+        with connect_sse(api, "GET", f"/jobs/{job}/events") as leaving:
+            next(leaving.iter_sse())
+        attempts.record(store, lease, steps(*range(events.BATCH + 10)))
+        finish(store, lease)
+        api.post(f"/jobs/{other}/cancel")
+        ids = [[int(event.id) for event in source.iter_sse()] for source in sources]
+    whole = list(range(1, events.BATCH + 14))
+    assert ids == [whole, whole, whole[2:], whole[7:], [1, 2]]
+    page = api.get(f"/jobs/{job}/metrics?limit={events.BATCH + 10}").json()
+    assert ([item["seq"] for item in page["items"]], page["next"]) == (whole[2:-1], None)
+    assert api.get(f"/jobs/{other}/metrics").json() == {"items": [], "next": None}
+
+
+@on_sqlite
+def test_a_stream_is_kept_alive_through_a_database_outage(api, store, monkeypatch):
+    def away(*_):
+        raise Unavailable("database_unavailable", "Away.")
+
+    job = submit(store, ready_dataset(store))
+    monkeypatch.setattr(streams, "KEEPALIVE_SECONDS", 0)
+    monkeypatch.setattr(events, "tails", away)
+    with api.stream("GET", f"/jobs/{job}/events") as response:
+        lines = filter(None, response.iter_lines())
+        assert next(lines) == ": ping"
+        monkeypatch.undo()
+        api.post(f"/jobs/{job}/cancel")
+        assert [line for line in lines if line.startswith("id")] == ["id: 1", "id: 2"]
 
 
 @on_sqlite

@@ -1,9 +1,11 @@
+import json
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from hkd.resources import Failure, Measurement, Progress
 from hkd_store import attempts, datasets, events, folders, jobs, leases, models
+from hkd_store.events import Cursor
 from hkd_store.leases import LeaseLost
 from hkd_store.store import Store
 from tests.support.store import (
@@ -190,8 +192,8 @@ def test_repeated_steps_are_recorded_once(store):
     expire(store, lease)
     repeated = [step(2, loss=9), step(3, loss=1, lr=float("nan")), step(3, loss=9)]
     attempts.record(store, claim_job(store), repeated)
-    recorded = events.metrics(store, PROJECT, job, 0, 100).items
-    assert [metric.values for metric in recorded] == [{"loss": 3}, {"loss": 2}, {"loss": 1}]
+    recorded = json.loads(events.metrics_json(store, Cursor(PROJECT, job, 0), 100))["items"]
+    assert [metric["values"] for metric in recorded] == [{"loss": 3}, {"loss": 2}, {"loss": 1}]
 
 
 def test_history_keeps_each_phase_but_only_the_latest_progress(store):
@@ -199,7 +201,8 @@ def test_history_keeps_each_phase_but_only_the_latest_progress(store):
     lease = claim_job(store)
     for phase in ("teacher", "distilling"):
         attempts.record(store, lease, [(phase, Progress(step=n)) for n in range(5)])
-    told = [event.data for event in events.tail(store, PROJECT, job, 0)]
+    [tail] = events.tails(store, [Cursor(PROJECT, job, 0)]).values()
+    told = [json.loads(data) for _, _, data in tail.events]
     assert [(job["phase"], job["progress"]["step"]) for job in told] == [
         (None, 0),
         ("preparing", 0),
