@@ -140,7 +140,7 @@ class Client:
         return self._items(Job, "/jobs", **_given(status=status, dataset=dataset))
 
     def metrics(self, job_id: str) -> Iterator[Metric]:
-        return self._items(Metric, _path("jobs", job_id, "metrics"))
+        return self._items(Metric, _path("jobs", job_id, "metrics"), most=10_000)
 
     def artifacts(self, job_id: str) -> list[Artifact]:
         return list(self._items(Artifact, _path("jobs", job_id, "artifacts")))
@@ -158,7 +158,8 @@ class Client:
             waited = time.monotonic() - start
             if timeout is not None and waited >= timeout:
                 raise HkdError("timeout", f"{work.id} is still {work.status} after {timeout:g} s.")
-            time.sleep(min(0.1 + waited / 20, 1))
+            # Late by little more than a hundredth of the wait.
+            time.sleep(min(0.05 + waited / 100, 1))
             work = self._service.send_patiently(type(work), "GET", path)
             if progress:
                 progress(work)
@@ -235,14 +236,17 @@ class Client:
             timeout=_UPLOAD_TIMEOUT,
         )
 
-    def _items(self, kind: type[Answer], path: str, **query: Any) -> Iterator[Answer]:
+    def _items(
+        self, kind: type[Answer], path: str, most: int = 1000, **query: Any
+    ) -> Iterator[Answer]:
+        """A reader that wants more than the first page gets pages of `most` items."""
         page_of = Page[kind]  # type: ignore[valid-type]
         while True:
             page = self._service.send_patiently(page_of, "GET", path, params=query)
             yield from page.items
             if page.next is None:
                 return
-            query["after"] = page.next
+            query |= {"after": page.next, "limit": most}
 
     def _read_events(self, job_id: str, after: int) -> Iterator[Event]:
         path, headers = _path("jobs", job_id, "events"), {"Last-Event-ID": str(after)}

@@ -1,5 +1,6 @@
 """HTTP to one service: its address, its key, retries, and its problem responses as errors."""
 
+import ssl
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -37,7 +38,7 @@ class Connection:
             headers={"Authorization": f"Bearer {_key(key, settings, self.url, local)}"},
             timeout=timeout,
             # A transport of its own turns HTTP_PROXY off, which would carry the key elsewhere.
-            transport=httpx.HTTPTransport() if local else None,
+            transport=httpx.HTTPTransport(verify=_trust(address)) if local else None,
         )
 
     def close(self) -> None:
@@ -134,6 +135,11 @@ def _address(url: str) -> httpx.URL:
             f"HKD_URL: give an http or https address with no user name, such as {DEFAULT_URL}.",
         )
     return address
+
+
+def _trust(address: httpx.URL) -> ssl.SSLContext | bool:
+    """Plain HTTP gets a context that trusts nobody, since loading the certificates is slow."""
+    return address.scheme == "https" or ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
 
 
 def _is_loopback(host: str) -> bool:

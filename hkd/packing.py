@@ -4,6 +4,7 @@ Times, owners, modes and the folder's own name are left out, so the service stor
 once. Nothing is compressed, since images already are.
 """
 
+import io
 import os
 import stat
 import tarfile
@@ -28,7 +29,7 @@ class PackedFolder:
         self.hidden: set[str] = set()
         """Names that begin with a dot, such as `.git` and `.env`: they are not sent."""
         for _, name, size in self._files():
-            self.size += len(_header(name, size)) + size + len(_padding(size))
+            self.size += _header_bytes(name, size) + size + len(_padding(size))
         if self.size == len(_END):
             raise InvalidInput(
                 "no_images", f"{folder} holds no files. Name a folder of class folders of images."
@@ -55,32 +56,34 @@ class PackedFolder:
             yield from read_chunks(path, size)
             yield _padding(size)
 
-    def _files(self) -> Iterator[tuple[Path, str, int]]:
+    def _files(self) -> Iterator[tuple[str, str, int]]:
         return self._walk(self.folder, "", (self.folder.resolve(),))
 
     def _walk(
         self, folder: Path, prefix: str, above: tuple[Path, ...]
-    ) -> Iterator[tuple[Path, str, int]]:
+    ) -> Iterator[tuple[str, str, int]]:
         for name in sorted(entry.name for entry in os.scandir(folder)):
             if name.startswith("."):
                 self.hidden.add(prefix + name)
                 continue
-            path = folder / name
-            status = _status(path)
+            # Text, since a `Path` for each file would cost more than its `stat`.
+            file = f"{folder}{os.sep}{name}"
+            status = _status(file)
             if stat.S_ISREG(status.st_mode):
-                yield path, prefix + name, status.st_size
-            elif not stat.S_ISDIR(status.st_mode):
+                yield file, prefix + name, status.st_size
+                continue
+            path = folder / name
+            if not stat.S_ISDIR(status.st_mode):
                 raise _unreadable(path, "it is neither a file nor a folder")
-            elif any(parent.is_relative_to(path.resolve()) for parent in above):
+            if any(parent.is_relative_to(path.resolve()) for parent in above):
                 raise _unreadable(path, "it links to a folder that contains it")
-            else:
-                yield from self._walk(path, f"{prefix}{name}/", (*above, path.resolve()))
+            yield from self._walk(path, f"{prefix}{name}/", (*above, path.resolve()))
 
 
-def read_chunks(path: Path, size: int) -> Iterator[bytes]:
+def read_chunks(path: Path | str, size: int) -> Iterator[bytes]:
     """The `size` bytes of a file, which the receiver has been promised."""
     left = size
-    with path.open("rb") as file:
+    with io.FileIO(path) as file:
         while chunk := file.read(min(CHUNK, left + 1)):
             left -= len(chunk)
             if left < 0:
@@ -90,16 +93,17 @@ def read_chunks(path: Path, size: int) -> Iterator[bytes]:
         raise changed(path)
 
 
-def changed(path: Path) -> InvalidInput:
+def changed(path: Path | str) -> InvalidInput:
     return InvalidInput(
         "changed_while_read", f"{path} changed during the upload. Try again once it is complete."
     )
 
 
-def _status(path: Path) -> os.stat_result:
+def _status(file: str) -> os.stat_result:
     try:
-        return path.stat()
+        return os.stat(file)  # noqa: PTH116
     except OSError as error:
+        path = Path(file)
         cause = "it is a broken link" if path.is_symlink() else str(error.strerror)
         raise _unreadable(path, cause) from None
 
@@ -112,6 +116,12 @@ def _header(name: str, size: int) -> bytes:
     member = tarfile.TarInfo(name)
     member.size = size
     return member.tobuf(tarfile.PAX_FORMAT, "utf-8")
+
+
+def _header_bytes(name: str, size: int) -> int:
+    """Building a header takes longer than reading a small file, and most are one plain block."""
+    is_plain = name.isascii() and len(name) <= tarfile.LENGTH_NAME and size < 8**11
+    return tarfile.BLOCKSIZE if is_plain else len(_header(name, size))
 
 
 def _padding(size: int) -> bytes:

@@ -1,6 +1,7 @@
 """What users do with jobs."""
 
 from sqlalchemy import select
+from sqlalchemy.orm import load_only
 
 from hkd.errors import Conflict, NotFound, listing
 from hkd.resources import Artifact, Job, JobStatus, Page
@@ -9,6 +10,9 @@ from hkd_store import events, folders, inputs, subjects, tasks
 from hkd_store.events import show_job
 from hkd_store.store import Store
 from hkd_store.tables import JobRow, new_id
+
+# The rest of a row can be far larger: it names each of the student's classes.
+_SHOWN = [load_only(*(getattr(JobRow, name) for name in Job.model_fields))]
 
 
 def submit(store: Store, project: str, spec: JobSpec, idempotency_key: str | None = None) -> Job:
@@ -58,7 +62,9 @@ def page(
     filters = [(JobRow.status, status), (JobRow.dataset_id, dataset)]
     conditions = [column == value for column, value in filters if value is not None]
     with store.database.read() as session:
-        return subjects.page(session, JobRow, show_job, project, after, limit, *conditions)
+        return subjects.page(
+            session, JobRow, show_job, project, after, limit, *conditions, options=_SHOWN
+        )
 
 
 def cancel(store: Store, project: str, id: str) -> Job:

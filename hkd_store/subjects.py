@@ -1,11 +1,12 @@
 """Finding, listing and locking datasets, models and jobs."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TypeVar
 
 from sqlalchemy import ColumnElement, select
 from sqlalchemy.orm import Session
+from sqlalchemy.orm.interfaces import ORMOption
 
 from hkd.errors import NotFound
 from hkd.resources import Item, Page
@@ -66,9 +67,10 @@ def page(
     after: str | None,
     limit: int,
     *conditions: ColumnElement[bool],
+    options: Sequence[ORMOption] = (),
 ) -> Page[Item]:
     """Newest first."""
-    query = select(table).where(table.project == project, *conditions)
+    query = select(table).options(*options).where(table.project == project, *conditions)
     if after is not None:
         query = query.where(table.id < after)
     rows = session.scalars(query.order_by(table.id.desc()).limit(limit + 1)).all()

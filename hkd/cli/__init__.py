@@ -1,5 +1,7 @@
 """The `hkd` command."""
 
+import atexit
+import gc
 import io
 import signal
 import sys
@@ -45,6 +47,10 @@ def main(arguments: list[str] | None = None) -> None:
         sys.stdout.reconfigure(errors="backslashreplace")
     # `kill` and `timeout` get the tidy end that Ctrl-C does.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
+    # Imports and long lists make many objects that stay. By default the collector would search
+    # them over and over, and once more at exit.
+    gc.set_threshold(20_000)
+    atexit.register(gc.freeze)
     try:
         app(arguments, prog_name="hkd")
     except HkdError as error:

@@ -34,11 +34,11 @@ def list_jobs(
     if passed_on(context):
         return
     with connect() as client:
-        jobs = list(islice(client.jobs(status, dataset), limit))
-    if as_json:
-        print_json(jobs)
-    else:
-        print_table(["id", "status", "top1", "created", "models"], map(_row, jobs))
+        jobs = islice(client.jobs(status, dataset), limit)
+        if as_json:
+            print_json(list(jobs))
+        else:
+            print_table(["id", "status", "top1", "created", "models"], map(_row, jobs))
 
 
 @app.command()

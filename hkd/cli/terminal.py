@@ -1,13 +1,17 @@
 """Writing to a terminal or a pipe. Results go to standard output, progress to standard error."""
 
 import json
+import re
+import sys
 from collections.abc import Iterable, Sequence
 from datetime import datetime
+from itertools import chain, zip_longest
 from typing import Any
 
 from pydantic import BaseModel
+from pydantic_core import to_json
+from rich.cells import cell_len
 from rich.console import Console
-from rich.table import Table
 from rich.text import Text
 
 out = Console(markup=False, emoji=False, highlight=False, soft_wrap=True)
@@ -15,9 +19,14 @@ err = Console(markup=False, emoji=False, highlight=False, soft_wrap=True, stderr
 
 
 def plain(value: object, style: str = "") -> Text:
+    return Text(_printable(str(value)), style)
+
+
+def _printable(text: str) -> str:
     """One line that a terminal shows and does not obey: class and file names are anyone's text."""
-    shown = (char if char.isprintable() else ascii(char)[1:-1] for char in str(value))
-    return Text("".join(shown), style)
+    if text.isprintable():
+        return text
+    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
 
 
 def note(message: str) -> None:
@@ -28,24 +37,31 @@ def warn(message: str, console: Console = err) -> None:
     console.print(plain(f"Warning: {message}", "yellow"))
 
 
-def print_json(value: BaseModel | Iterable[BaseModel] | dict[str, Any]) -> None:
-    if isinstance(value, BaseModel):
-        print(json.dumps(value.model_dump(mode="json"), indent=2))
-    elif isinstance(value, dict):
-        print(json.dumps(value, indent=2))
-    else:
-        print(json.dumps([item.model_dump(mode="json") for item in value], indent=2))
+def print_json(value: BaseModel | Sequence[BaseModel] | dict[str, Any]) -> None:
+    """In ASCII, which every encoding holds and no terminal obeys."""
+    # The standard library indents in pure Python. A dict may hold a file's name that is not UTF-8.
+    text = (
+        json.dumps(value, indent=2)
+        if isinstance(value, dict)
+        else to_json(value, indent=2).decode()
+    )
+    print(re.sub(r"[^\0-~]+", lambda found: json.dumps(found[0])[1:-1], text))
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     """No cell is cut or wrapped, so that ids can be copied and piped."""
-    table = Table(*header, box=None, pad_edge=False)
-    for row in rows:
-        table.add_row(*(plain("-" if cell is None else cell) for cell in row))
-    for line in out.render_lines(table, out.options.update(width=10_000), pad=False):
-        text = Text.assemble(*((segment.text, segment.style or "") for segment in line))
-        text.rstrip()
-        out.print(text)
+    # rich's tables take a millisecond a row.
+    table = [
+        [_printable("-" if it is None else str(it)) for it in row] for row in chain([header], rows)
+    ]
+    widths = [max(map(cell_len, column)) for column in zip_longest(*table, fillvalue="")]
+
+    def line(row: list[str]) -> str:
+        cells = zip(row, widths, strict=False)
+        return "  ".join(cell + " " * (width - cell_len(cell)) for cell, width in cells).rstrip()
+
+    out.print(Text(line(table[0]), "bold"))
+    sys.stdout.write("".join(f"{line(row)}\n" for row in table[1:]))
 
 
 def print_fields(**fields: object) -> None:

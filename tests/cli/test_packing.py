@@ -45,6 +45,11 @@ def test_every_file_arrives_and_a_copy_packs_to_the_same_bytes(tmp_path, seed):
     assert b"".join(PackedFolder(copy)) == b"".join(first)
 
 
+def test_the_size_holds_around_the_longest_name_of_a_plain_header(tmp_path):
+    files = {"n" * length: b"x" for length in (99, 100, 101)}
+    assert unpack(PackedFolder(write(tmp_path, files))) == files
+
+
 def test_links_are_sent_as_what_they_lead_to(tmp_path):
     write(tmp_path, {"pool/1.png": b"one", "data/cat/2.png": b"two"})
     (tmp_path / "data/dog").symlink_to(tmp_path / "pool")
