@@ -14,6 +14,8 @@ from hkd.spec import JobSpec, StudentSpec, TeacherSpec, Training, height_width
 ELONGATED = 2.0
 # Classes are skewed once the largest has this many times the images of a rare one.
 SKEWED = 5
+# Given the time, a job may take this many times its usual epochs.
+MORE_WITH_TIME = 10
 SYNSET = re.compile(r"n\d{8}")
 # Stands for the architecture of a module handed to `hkd_core.distill`, of which little is known.
 READY_MODULE = "your module"
@@ -69,13 +71,19 @@ def resolve(
     sizes = _resolve_student(spec.student, weights.get(spec.student.name))
     if training.image_size is not None:
         sizes.check(training.image_size, "training.image_size")
+    entry = sizes.architecture
+    if training.grow_from < 1 and (entry.patch > 1 or entry.resizable != "always"):
+        raise InvalidInput(
+            "invalid_spec",
+            f"training.grow_from: {entry.name} is built for one size. Leave it out.",
+        )
     if dataset is not None:
         # Weights that hkd trained go on seeing images as they did then.
         named = [model.name for model in (spec.student, spec.teacher) if model]
         fits = (weights[name].fit for name in named if name in weights)
         training.fit = training.fit or next(filter(None, fits), None)
         _resolve_views(training, dataset, sizes)
-        _resolve_schedule(spec, dataset, sizes.architecture)
+        _resolve_schedule(spec, dataset, entry)
     if spec.teacher is not None:
         _resolve_teacher(spec.teacher, weights.get(spec.teacher.name), training, dataset)
     spec.export.formats = list(dict.fromkeys([*spec.export.formats, "safetensors"]))
@@ -229,6 +237,8 @@ def _resolve_schedule(
         if ratio := training.unlabelled_ratio:
             one_pass = math.ceil(unlabelled * (1 - ratio) / (labelled * ratio))
             training.epochs = max(training.epochs, min(one_pass, 300))
+        if training.max_minutes:
+            training.epochs *= MORE_WITH_TIME
     if training.lr is None:
         # Pretrained networks without batch norm (transformers, ConvNeXt) lose their features
         # at the rate that suits the others.

@@ -76,6 +76,8 @@ class PatSpec(Section):
     """Adaptive feedback prompts in the teacher."""
     feedback: bool = True
     """Give the prompts the last step's difference between student and teacher."""
+    prompt_every: Annotated[int, Field(ge=1, le=100)] = 1
+    """The prompts train on every so many steps. The paper trains them on all: use 1."""
     standardise: bool = True
     """Standardise the teacher's channels before matching them. The paper does not: use false."""
     temperature: Temperature = 1.0
@@ -171,6 +173,14 @@ class Training(Section):
     """Chooses the checkpoint. With any but `top1`, classes are sampled evenly."""
     unlabelled_ratio: Annotated[float, Field(ge=0, le=0.95)] | None = None
     """The share of each batch that comes from the `unlabelled` split."""
+    max_minutes: Annotated[float, Field(ge=0.1, le=100_000)] | None = None
+    """The job's running time. The schedule is fitted to it, and `epochs` is then the most."""
+    views: Annotated[int, Field(ge=1, le=10_000)] | None = None
+    """Views of each image. They repeat after so many epochs, which then need no teacher."""
+    grow_from: Annotated[float, Field(ge=0.25, le=1)] = 1
+    """The share of its side at which the student first sees the views, which then grow."""
+    patience: Annotated[int, Field(ge=1, le=1000)] | None = None
+    """After so many epochs with no gain on `val`, training winds down in one more."""
 
 
 class Export(Section):

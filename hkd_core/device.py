@@ -1,7 +1,7 @@
 """The fastest safe way to run on this machine."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self, TypeVar
@@ -37,6 +37,12 @@ class _SoundConvolutions(TorchFunctionMode):
         return func(*args, **kwargs or {})
 
 
+def fuse_attention(module: nn.Module, fused: bool) -> None:
+    for layer in module.modules():
+        if hasattr(layer, "fused_attn"):
+            layer.fused_attn = fused  # type: ignore[assignment]
+
+
 @dataclass(frozen=True)
 class Device:
     target: torch.device
@@ -69,14 +75,14 @@ class Device:
         ):
             yield
 
-    def place(self, module: Module) -> Module:
+    def place(self, module: Module, backward: bool = True) -> Module:
+        """`backward` says that gradients will pass through it."""
         module.to(self.target)
         for layer in module.modules():
             if isinstance(layer, nn.Conv2d):
                 layer.weight.data = layer.weight.data.to(memory_format=torch.channels_last)
-            # On a CPU, the fused attention kernel trains more slowly than the plain form.
-            if hasattr(layer, "fused_attn") and not self.is_gpu:
-                layer.fused_attn = False  # type: ignore[assignment]
+        # In bf16 on a CPU, the fused kernel trains more slowly than the plain form.
+        fuse_attention(module, self.is_gpu or not (self.bf16 and backward))
         return module
 
     def free_bytes(self) -> int:
@@ -88,6 +94,10 @@ class Device:
         if CGROUP_LIMIT.exists() and (limit := CGROUP_LIMIT.read_text().strip()).isdigit():
             free = min(free, int(limit) - psutil.Process().memory_info().rss)
         return int(free)
+
+    def same_random_state(self) -> AbstractContextManager[None]:
+        """Whatever the block draws, what follows it draws the same."""
+        return torch.random.fork_rng([torch.cuda.current_device()] if self.is_gpu else [])
 
     def random_state(self) -> torch.Tensor:
         return torch.cuda.get_rng_state() if self.is_gpu else torch.get_rng_state()

@@ -1,38 +1,32 @@
 """A job from start to end: prepare, adapt the teacher, distil, train the baseline, export."""
 
-import copy
+import math
+import time
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
-from typing import Any, Literal
 
-import numpy as np
-import torch
-from torch import Tensor
-
-from hkd.preprocess import Preprocess
 from hkd.resources import Phase, Result, Score
-from hkd.spec import JobSpec, height_width
-from hkd_core.classification import Classification
-from hkd_core.data.batches import to_input
+from hkd.spec import JobSpec
+from hkd_core.cast import Cast
 from hkd_core.data.dataset import Dataset
-from hkd_core.data.feed import Feed
-from hkd_core.device import Device
-from hkd_core.export.report import write_report
-from hkd_core.export.verified import CHECKED_BATCHES, Exported, export, try_export
-from hkd_core.findings import findings
+from hkd_core.export.verified import ExportCost, try_export
 from hkd_core.host import Host
-from hkd_core.methods import create_method
-from hkd_core.methods.base import Pair
-from hkd_core.models.network import Network
-from hkd_core.models.sources import Source, build_student, known_rows
+from hkd_core.models.sources import Source
+from hkd_core.outcome import publish
 from hkd_core.teacher import Teacher
 from hkd_core.training.checkpoints import Checkpoints
-from hkd_core.training.course import Course
 from hkd_core.training.forecast import Forecast
-from hkd_core.training.lesson import Lesson
 from hkd_core.training.loop import Loop
-from hkd_core.training.trial import plan_courses
+from hkd_core.training.plan import Plan
+from hkd_core.training.timetable import Timetable, seconds_per_image
+from hkd_core.training.trial import Trial, compiling_pays, try_course
+
+# A shorter job finds out soon enough whether its student can be exported.
+TRIAL_EXPORT_SECONDS = 60
+# Compiling takes a minute or two and saves a tenth or more, so a shorter phase would lose by it.
+COMPILE_SECONDS = 30 * 60
 
 
 def run_job(
@@ -42,158 +36,122 @@ def run_job(
 
     `weights` has a weights file or a module for each name in the spec that is not timm's.
     """
-    forecast = Forecast(host)
-    forecast.announce("preparing")
     job = _Job(spec, Dataset(dataset), weights, host)
-    courses = job.courses()
-    plan = plan_courses(courses, host)
-    forecast.seconds = {
-        phase: plan[phase].seconds_per_step * c.steps for phase, c in courses.items()
-    }
-    forecast.announce("preparing")
-    try_export(job.student, job.preprocess, spec.export.formats, job.samples(), host.cache)
-    checkpoints = Checkpoints(host)
-
-    def train(phase: Phase) -> None:
-        Loop(courses.pop(phase), plan[phase].parts, host, checkpoints, forecast).run()
-
+    cast = job.cast
     scores: dict[str, Score] = {}
-    if job.teacher:
-        forecast.announce("teacher")
-        if "teacher" in courses:
-            train("teacher")
-            job.teacher.keep()
-        checkpoints.phases.pop("teacher", None)
-        scores["teacher"] = job.teacher.score(job.split)
-        host.log(f"The teacher's top-1 on {job.split} is {scores['teacher'].top1:.1%}.")
-    train("distilling")
-    if baseline := courses.get("baseline"):
-        train("baseline")
-        scores["baseline"] = job.task.score(baseline.lesson.learner, job.scored, job.device)
-    forecast.announce("exporting")
-    return job.finish(scores, out)
+    if cast.teacher:
+        scores["teacher"] = job.ready(cast.teacher)
+    steps = job.train("distilling", job.distilling_ends())
+    if baseline := job.courses.get("baseline"):
+        job.courses["baseline"] = replace(baseline, steps=steps, patience=None)
+        job.train("baseline")
+        scores["baseline"] = cast.task.score(baseline.lesson.learner, cast.scored, cast.device)
+    job.forecast.announce("exporting")
+    return publish(cast, scores, out)
 
 
 class _Job:
     def __init__(
         self, spec: JobSpec, dataset: Dataset, weights: Mapping[str, Source], host: Host
     ) -> None:
-        training, summary = spec.training, dataset.summary
-        assert training.image_size and training.fit and training.metric, "the spec is resolved"
-        self.spec, self.summary, self.device = spec, summary, Device.best()
-        size = height_width(training.image_size)
-        self.preprocess = Preprocess.of(
-            summary.classes, size, training.fit, dataset.split("train").sizes
+        self.host, self.checkpoints, self.plan = host, Checkpoints(host), Plan(host)
+        deadline = self.checkpoints.began + 60 * (spec.training.max_minutes or math.inf)
+        self.forecast = Forecast(host, deadline)
+        self.forecast.announce("preparing")
+        self.cast = Cast(spec, dataset, weights, host)
+        self.courses = self.cast.courses()
+        if "teacher" not in self.courses:
+            self._store_outputs()
+        self.trials = {phase: self._try(phase) for phase in self.courses}
+        self._foresee()
+        self._export_cost: ExportCost | None = None
+        self.timetable = self._fit(deadline) if spec.training.max_minutes else None
+
+    def ready(self, teacher: Teacher) -> Score:
+        self.forecast.announce("teacher")
+        if "teacher" in self.courses:
+            self.train("teacher")
+            teacher.keep()
+            self._store_outputs()
+        self.checkpoints.phases.pop("teacher", None)
+        score = teacher.score(self.cast.split)
+        self.host.log(f"The teacher's top-1 on {self.cast.split} is {score.top1:.1%}.")
+        return score
+
+    def distilling_ends(self) -> float:
+        if self.timetable is None:
+            return math.inf
+        return self.timetable.distilling_ends(self._pace("distilling"), self._pace("baseline"))
+
+    def train(self, phase: Phase, deadline: float = math.inf) -> int:
+        course, parts = self.courses.pop(phase), self.trials[phase]["parts"]
+
+        def interlude() -> None:
+            if sum(self.forecast.seconds.values()) >= TRIAL_EXPORT_SECONDS:
+                self._try_export()
+            seconds = min(self.forecast.seconds[phase], deadline - time.monotonic())
+            worth_a_try = seconds >= COMPILE_SECONDS and course.grow_from == 1
+            if self.plan.choose(
+                f"compile {phase}", lambda: worth_a_try and compiling_pays(course, parts)
+            ):
+                self.host.log(f"The {phase} phase runs compiled.")
+                course.lesson.compile_learner()
+
+        loop = Loop(course, parts, self.host, self.checkpoints, self.forecast, deadline)
+        return loop.run(interlude)
+
+    def _store_outputs(self) -> None:
+        """Only once the teacher's weights are final."""
+        course = self.courses["distilling"]
+        self.courses["distilling"] = replace(course, stored=self.cast.stored_outputs(course))
+
+    def _try(self, phase: Phase) -> Trial:
+        trial = self.plan.choose(f"trial {phase}", partial(try_course, self.courses[phase]))
+        if (parts := trial["parts"]) > 1:
+            self.host.log(
+                f"To fit in memory, each batch of the {phase} phase runs in {parts} parts."
+            )
+        return trial
+
+    def _pace(self, phase: Phase) -> float:
+        return self.trials[phase]["seconds_per_step"] if phase in self.courses else 0
+
+    def _foresee(self) -> None:
+        courses = self.courses.items()
+        self.forecast.seconds = {phase: self._pace(phase) * c.steps for phase, c in courses}
+        self.forecast.announce("preparing")
+
+    def _try_export(self) -> ExportCost:
+        cast = self.cast
+        self._export_cost = self._export_cost or try_export(
+            cast.student, cast.preprocess, cast.spec.export.formats, cast.samples(), self.host.cache
         )
-        self.feed = Feed(dataset, self.preprocess, training, host.scratch)
-        self.task = Classification(summary.classes, training.metric, training.label_smoothing)
-        self.split: Literal["val", "test"] = "test" if summary.splits["test"] else "val"
-        self.scored = self.feed.scoring(self.split, size)
-        precision = "bf16" if self.device.bf16 else "float32"
-        host.log(f"Training on {self.device.name}, in {precision}.")
+        return self._export_cost
 
-        self.teacher = None
-        if spec.teacher and spec.method.name != "none":
-            source = weights.get(spec.teacher.name, spec.teacher.name)
-            self.teacher = Teacher(spec.teacher, source, self.feed, self.task, self.device, host)
-        torch.manual_seed(training.seed)
-        source = weights.get(spec.student.name, spec.student.name)
-        self.student = build_student(source, summary.classes, size, bool(spec.student.pretrained))
-        if not isinstance(source, str) and known_rows(source, summary.classes) is None:
-            host.log(f"{spec.student.name} lacks classes of the dataset, so it gets a new head.")
-        started = {"teacher": self.teacher and spec.teacher, "student": spec.student}
-        self.users_models = [role for role, m in started.items() if m and m.name in weights]
+    def _fit(self, deadline: float) -> Timetable:
+        """Sets time aside for what follows training, and shortens the teacher's course to fit."""
+        cast, teacher, export = self.cast, self.cast.teacher, self._try_export()
+        val, scored = cast.summary.splits["val"], len(cast.scored.indices)
+        scoring = seconds_per_image(cast.student.network, cast.device)
+        scoring *= val + (val + scored) * cast.spec.baseline
+        timetable = Timetable(deadline, scoring + export.seconds + scored * export.per_image)
+        course = self.courses.get("teacher")
 
-    def courses(self) -> dict[Phase, Course]:
-        """The training that is to be done, in order."""
-        training, student, teacher = self.spec.training, self.student.network, self.teacher
-        assert training.batch_size and training.epochs and training.lr, "the spec is resolved"
-        sizes, method = [student.image_size], None
-        if teacher:
-            sizes.append(teacher.network.image_size)
-            pair = Pair(teacher.network, student, len(self.task.classes))
-            method = create_method(self.spec.method, pair)
-        ratio = training.unlabelled_ratio or 0
-        batches = self.feed.training(sizes, training.batch_size, training.seed, ratio)
-        distilling = Course(
-            phase="distilling",
-            lesson=Lesson(student, self.task, method, self.device, _frozen(student)),
-            batches=batches,
-            validation=self.feed.scoring("val", student.image_size),
-            epochs=training.epochs,
-            steps_per_epoch=batches.steps_per_epoch,
-            lr=training.lr,
-            weight_decay=training.weight_decay,
-            seed=training.seed,
-        )
-        courses = [teacher.course() if teacher else None, distilling]
-        if self.spec.baseline:
-            alone = copy.deepcopy(student)
-            lesson = Lesson(alone, self.task, None, self.device, _frozen(alone))
-            batches = self.feed.training(sizes[:1], training.batch_size, training.seed)
-            courses.append(replace(distilling, phase="baseline", lesson=lesson, batches=batches))
-        return {course.phase: course for course in courses if course}
+        def halvings() -> int:
+            pace, seconds = self._pace("teacher"), 0.0
+            if teacher and not teacher.is_scored(cast.split):
+                per_image = seconds_per_image(teacher.network, cast.device)
+                seconds = per_image * (2 * val + cast.summary.splits["test"])
+                pace += per_image * val / course.steps_per_epoch if course else 0
+            student_pace = self._pace("distilling") + self._pace("baseline")
+            steps = course.steps if course else 0
+            return timetable.teacher_halvings(steps, pace, seconds, student_pace)
 
-    def samples(self) -> Tensor:
-        """Real images from across `val`, as the exported files take them."""
-        batches = self.feed.scoring("val", self.preprocess.image_size)
-        spread = np.linspace(0, len(batches.indices) - 1, max(CHECKED_BATCHES)).round()
-        return _plain_input(batches.take(spread.astype(int).tolist()))
-
-    def finish(self, scores: dict[str, Score], out: Path) -> Result:
-        out.mkdir(parents=True, exist_ok=True)
-        samples = self.samples()
-        files = export(self.student, self.preprocess, self.spec.export.formats, samples, out)
-        shipped = next(iter(files.values()))
-        student = self.task.score_with(
-            lambda images: shipped.predict(_plain_input(images)),
-            self.scored,
-            self.device,
-            self.student.network.count_parameters(),
-        )
-        result = Result(
-            split=self.split,
-            metric=self.task.metric,
-            majority_top1=np.mean(self.scored.labels == np.argmax(self.summary.class_counts)),
-            teacher=scores.get("teacher"),
-            student=student,
-            baseline=scores.get("baseline"),
-        )
-        seen = self.users_models if self.split in self.summary.made_splits else []
-        result.warnings = findings(result, self.task, self.scored.labels, seen)
-        (out / "preprocess.json").write_text(self.preprocess.model_dump_json(indent=2), "utf-8")
-        write_report(
-            out / "report.json",
-            {
-                "result": result.model_dump(mode="json"),
-                "scored_file": shipped.file.name,
-                "files": {e.file.name: _describe(e, samples[:1]) for e in files.values()},
-                "teacher": self.teacher.describe() if self.teacher else None,
-                "dataset": self._describe_dataset(),
-                "spec": self.spec.model_dump(mode="json"),
-                "device": {"name": self.device.name, "bf16": self.device.bf16},
-            },
-        )
-        return result
-
-    def _describe_dataset(self) -> dict[str, Any]:
-        """`held_out` lets a user check a score on a split that only hkd knows."""
-        made = self.split in self.summary.made_splits
-        held_out = self.feed.dataset.names(self.split) if made else None
-        return self.summary.model_dump(include={"digest", "splits"}) | {"held_out": held_out}
-
-
-def _frozen(network: Network) -> list[torch.nn.Parameter]:
-    return [parameter for parameter in network.parameters() if not parameter.requires_grad]
-
-
-def _plain_input(images: Tensor) -> Tensor:
-    return to_input(images, "cpu").contiguous()
-
-
-def _describe(exported: Exported, image: Tensor) -> dict[str, Any]:
-    return {
-        "bytes": exported.file.stat().st_size,
-        "cpu_latency_ms": exported.latency_ms(image),
-        "largest_logit_difference": {f"batch_{n}": d for n, d in exported.differences.items()},
-    }
+        if (times := self.plan.choose("teacher halvings", halvings)) and teacher and course:
+            teacher.shorten(times)
+            self.courses["teacher"] = replace(course, steps=course.steps >> times)
+            if teacher.reused:
+                del self.courses["teacher"]
+                self._store_outputs()
+            self._foresee()
+        return timetable

@@ -70,12 +70,15 @@ class Teacher:
         ):
             self.adaptation, self.built = "finetune", self._build(None)
             self.network = self.built.network
-        self.key = self._key()
-        self.reused = False
-        if self.adaptation != "none" and (file := self._load(".safetensors")):
-            self.network.model.load_state_dict(load_weights(file)[0])
-            self.reused = True
-            host.log(f"Reusing {spec.name} as an earlier job adapted it to this dataset.")
+        self.key, self.halvings = self._key(), 0
+        self.reused = self._reuse()
+
+    def shorten(self, halvings: int) -> None:
+        """Make do with a course halved so many times, unless a longer one's weights are stored."""
+        while self.halvings < halvings and not self.reused:
+            self.halvings += 1
+            self.reused = self._reuse()
+        self.host.log(f"To fit the time, the teacher has 1/{2**self.halvings} of its usual steps.")
 
     def course(self) -> Course | None:
         """The training that it still needs."""
@@ -91,7 +94,7 @@ class Teacher:
             lesson=Lesson(self.network, self.task, None, self.device, frozen),
             batches=batches,
             validation=self.feed.scoring("val", size),
-            epochs=self.spec.epochs,
+            steps=self.spec.epochs * batches.steps_per_epoch,
             steps_per_epoch=batches.steps_per_epoch,
             lr=lr,
             head_scale=head_lr / lr,
@@ -105,11 +108,14 @@ class Teacher:
         self.built.save(file, self.feed.preprocess.fit)
         self._save(".safetensors", file)
 
+    def is_scored(self, split: SplitName) -> bool:
+        return self._load(f"-{split}.json") is not None
+
     def score(self, split: SplitName) -> Score:
         """Stops the job if `val` shows that the teacher knows nothing."""
         if file := self._load(f"-{split}.json"):
             return Score.model_validate_json(file.read_bytes())
-        self.device.place(self.network)
+        self.device.place(self.network, backward=False)
         score = self._validate()
         if split != "val":
             batches = self.feed.scoring(split, self.network.image_size)
@@ -202,9 +208,16 @@ class Teacher:
             facts += [self.spec.epochs, settings.metric, settings.augment.model_dump()]
         return "teacher-" + hashlib.sha256(json.dumps(facts).encode()).hexdigest()[:32]
 
+    def _reuse(self) -> bool:
+        if self.adaptation == "none" or not (file := self._load(".safetensors")):
+            return False
+        self.network.model.load_state_dict(load_weights(file)[0])
+        self.host.log(f"Reusing {self.spec.name} as an earlier job adapted it to this dataset.")
+        return True
+
     def _load(self, suffix: str) -> Path | None:
-        return self.host.load_shared(self.key + suffix) if self.key else None
+        return self.host.load_shared(f"{self.key}-{self.halvings}{suffix}") if self.key else None
 
     def _save(self, suffix: str, file: Path) -> None:
         if self.key:
-            self.host.save_shared(self.key + suffix, file)
+            self.host.save_shared(f"{self.key}-{self.halvings}{suffix}", file)

@@ -17,6 +17,7 @@ from hkd_core.data.order import Order
 from hkd_core.data.pictures import Pictures
 from hkd_core.data.views import Views
 from hkd_core.device import Device
+from hkd_core.models.stages import Outputs
 
 SCORING_BATCH = 32
 MOST_LOADERS = 12
@@ -27,10 +28,17 @@ class Batch(NamedTuple):
     """N×H×W×3 bytes, for the student and then, if its size differs, for the teacher."""
     targets: Tensor
     """N×classes. The row of an unlabelled image is zero."""
+    step: int = 0
+    taught: Outputs | None = None
+    """What the untouched teacher made of the images, once that is known."""
+
+    def rows(self, chosen: slice | list[int]) -> "Batch":
+        taught = self.taught.apply(lambda x: x[chosen]) if self.taught else None
+        return Batch([x[chosen] for x in self.images], self.targets[chosen], self.step, taught)
 
     def part(self, number: int, parts: int) -> "Batch":
         """Every so many rows, so that each part has its share of unlabelled images."""
-        return Batch([x[number::parts] for x in self.images], self.targets[number::parts])
+        return self.rows(slice(number, None, parts))
 
 
 def to_input(images: Tensor, device: torch.device | str) -> Tensor:
@@ -49,6 +57,17 @@ class Stream:
     views: Views
     order: Order
     count: int
+    period: int | None
+    """The steps after which its views come round again."""
+    facts: list[Any]
+    """All that decides the teacher's pixels at each position, for a given dataset."""
+
+    def start(self, step: int) -> int:
+        """The position in `order` of the step's first view."""
+        return (step % self.period if self.period else step) * self.count
+
+    def positions(self, steps: int) -> int:
+        return min(steps, self.period or steps) * self.count
 
 
 @dataclass(frozen=True)
@@ -68,7 +87,7 @@ class TrainingBatches:
 
     def __getitem__(self, step: int) -> Batch:
         views = [
-            stream.views(*stream.order[step * stream.count + row])
+            stream.views(*stream.order[stream.start(step) + row])
             for stream in self.streams
             for row in range(stream.count)
         ]
@@ -78,7 +97,7 @@ class TrainingBatches:
                 if label != UNLABELLED:
                     targets[row, label] += share
         by_size = zip(*(view.images for view in views), strict=True)
-        return Batch([_stack(images) for images in by_size], torch.from_numpy(targets))
+        return Batch([_stack(images) for images in by_size], torch.from_numpy(targets), step)
 
 
 @dataclass(frozen=True)

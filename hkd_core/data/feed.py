@@ -1,5 +1,6 @@
 """A job's view of its dataset: hands out batches, and decodes each image once for all of them."""
 
+import math
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -23,9 +24,14 @@ class Feed:
         self.scratch = scratch
 
     def training(
-        self, sizes: Sequence[Size], batch_size: int, seed: int, unlabelled_ratio: float = 0
+        self,
+        sizes: Sequence[Size],
+        batch_size: int,
+        seed: int,
+        unlabelled_ratio: float = 0,
+        views: int | None = None,
     ) -> TrainingBatches:
-        """Full batches of the same crops at each of `sizes`."""
+        """Full batches of the same crops at each of `sizes`, with so many `views` an image."""
         splits = self.dataset.summary.splits
         unlabelled = 0
         if unlabelled_ratio:
@@ -33,10 +39,10 @@ class Feed:
         # More than the split holds would repeat images in a batch; batch norm needs two.
         labelled = min(batch_size - unlabelled, max(splits["train"], 2))
         sizes = list(dict.fromkeys(sizes))
-        streams = [self._stream("train", sizes, labelled, seed)]
+        streams = [self._stream("train", sizes, labelled, seed, views)]
         if unlabelled:
             count = min(unlabelled, splits["unlabelled"])
-            streams.append(self._stream("unlabelled", sizes, count, seed + 2**32))
+            streams.append(self._stream("unlabelled", sizes, count, seed + 2**32, views))
         return TrainingBatches(streams, len(self.preprocess.classes))
 
     def scoring(self, name: SplitName, size: Size, per_class: int | None = None) -> ScoringBatches:
@@ -51,7 +57,9 @@ class Feed:
         sample = [order[labels == label][:per_class] for label in np.unique(labels)]
         return ScoringBatches(pictures, np.concatenate(sample).tolist())
 
-    def _stream(self, name: SplitName, sizes: list[Size], count: int, seed: int) -> Stream:
+    def _stream(
+        self, name: SplitName, sizes: list[Size], count: int, seed: int, most_views: int | None
+    ) -> Stream:
         split = self.dataset.split(name)
         file = self.scratch / "{}-{}x{}.pixels".format(name, *np.max(sizes, axis=0))
         pictures = Pictures(split, working_sizes(split.sizes, sizes), to_working_size, file)
@@ -59,4 +67,6 @@ class Feed:
         fit, augment = self.preprocess.fit, self.settings.augment
         balanced = name == "train" and self.settings.metric != "top1"
         views = Views(pictures, sizes, width / height, fit, augment, seed)
-        return Stream(views, Order(split.labels, balanced, seed), count)
+        period = math.ceil(most_views * len(split) / count) if most_views else None
+        facts = [file.stem, sizes[-1], width / height, fit, augment.model_dump(), balanced, seed]
+        return Stream(views, Order(split.labels, balanced, seed), count, period, facts)

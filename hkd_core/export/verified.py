@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -17,6 +18,7 @@ from torch import Tensor
 from hkd.errors import InvalidInput
 from hkd.preprocess import Preprocess
 from hkd.spec import Format
+from hkd_core.device import fuse_attention
 from hkd_core.export.formats import FORMATS, Predict
 from hkd_core.export.report import library_versions
 from hkd_core.models.sources import Built
@@ -48,6 +50,7 @@ def export(
 ) -> dict[Format, Exported]:
     """`images` are five real ones, as the files take them. The student is left as it is."""
     network = copy.deepcopy(student.network).cpu().eval().requires_grad_(False)
+    fuse_attention(network, False)  # so that the files do not depend on where it was trained
     for parameter in network.parameters():
         parameter.data = parameter.data.clone(memory_format=torch.contiguous_format)
     with torch.no_grad():
@@ -73,18 +76,30 @@ def export(
     return exported
 
 
+class ExportCost(NamedTuple):
+    seconds: float
+    per_image: float
+    """Seconds that the scored file takes."""
+
+
 def try_export(
     student: Built, preprocess: Preprocess, formats: Sequence[Format], images: Tensor, cache: Path
-) -> None:
+) -> ExportCost:
     """Refuse now a student that could not be exported in the end. A pass is remembered."""
-    for name in formats:
+    costs = []
+    for name in (name for name in FORMATS if name in formats):
         facts = [student.info.architecture, student.network.image_size, name, library_versions()]
         verdict = cache / f"export-{hashlib.sha256(json.dumps(facts).encode()).hexdigest()[:32]}"
-        if student.is_timm and verdict.exists():
-            continue
-        with TemporaryDirectory(dir=cache) as folder:
-            export(student, preprocess, [name], images, Path(folder))
-        verdict.touch()
+        if not (student.is_timm and verdict.exists()):
+            with TemporaryDirectory(dir=cache) as folder:
+                started = time.perf_counter()
+                exported = export(student, preprocess, [name], images, Path(folder))[name]
+                per_image = exported.latency_ms(images[:1]) / 1000
+                cost = Path(folder, "cost")
+                cost.write_text(json.dumps([time.perf_counter() - started, per_image]))
+                cost.replace(verdict)
+        costs.append(ExportCost(*json.loads(verdict.read_text())))
+    return ExportCost(sum(cost.seconds for cost in costs), costs[0].per_image)
 
 
 class _Mismatch(Exception):

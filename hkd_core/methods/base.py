@@ -1,15 +1,19 @@
 """What every method is given, and what it returns."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Literal
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
+from hkd_core.models.layout import Shape
 from hkd_core.models.network import Network
 from hkd_core.models.stages import NoStages, Outputs, Stages
 
-Need = Literal["logits", "maps"]
+# The teacher's last map is rounded to this whether or not it is stored, so both train alike.
+STORED_MAP = torch.bfloat16
 
 
 @dataclass(frozen=True)
@@ -24,15 +28,21 @@ class Pair:
 class Method(nn.Module):
     """Owns its trainable parts, and turns the two models' outputs into named loss terms."""
 
-    student_need: Need = "logits"
-    teacher_need: Need = "logits"
-    """Of the untouched teacher."""
+    student_need: Literal["logits", "maps"] = "logits"
+    teacher_need: Literal["logits", "last_map", "maps"] = "logits"
+    """Of the untouched teacher. All but `maps` can be stored."""
+    trains_through_teacher = False
+    """Whether most steps send gradients back through the teacher."""
 
     def __init__(self, pair: Pair) -> None:
         super().__init__()
         self.pair = pair
         pair.teacher.requires_grad_(False).eval()
         self._stages: dict[Network, Stages] = {}
+        self.last_teacher_map: Shape | None = None
+        with suppress(NoStages):
+            stages = self.stages(pair.teacher)
+            self.last_teacher_map = stages[stages.last].shape
 
     def stages(self, network: Network) -> Stages:
         if network not in self._stages:
@@ -42,16 +52,34 @@ class Method(nn.Module):
                 raise NoStages(f"{network.name}: {error}") from error
         return self._stages[network]
 
+    def consults_teacher(self, step: int) -> bool:
+        """On a step where it does not, `forward` gets None for the untouched teacher."""
+        return True
+
     def run_student(self, images: Tensor) -> Outputs:
-        return self._run(self.pair.student, self.student_need, images)
+        """Maps of views that are still growing are enlarged to the size that they will have."""
+        if self.student_need == "logits":
+            return Outputs(self.pair.student(images))
+        stages = self._stages[self.pair.student]
+        logits, maps = stages.run(images)
+        grids = [stage.shape.grid for stage in stages]
+        return Outputs(logits, [_resize(x, grid) for x, grid in zip(maps, grids, strict=True)])
 
     @torch.no_grad()
     def run_teacher(self, images: Tensor) -> Outputs:
-        return self._run(self.pair.teacher, self.teacher_need, images)
-
-    def _run(self, network: Network, need: Need, images: Tensor) -> Outputs:
-        return self.stages(network).run(images) if need == "maps" else Outputs(network(images))
+        """Unless the method needs all maps: logits and the last map, as they are stored."""
+        if self.last_teacher_map is None:
+            return Outputs(self.pair.teacher(images).float())
+        stages = self.stages(self.pair.teacher)
+        logits, maps = stages.run(images)
+        if self.teacher_need != "maps":
+            maps = [maps[stages.last].to(STORED_MAP, memory_format=torch.channels_last)]
+        return Outputs(logits.float(), maps)
 
     def forward(self, student: Outputs, teacher: Outputs, images: Tensor) -> dict[str, Tensor]:
         """Weighted loss terms. `images` is the teacher's input, for a pass of the method's own."""
         raise NotImplementedError
+
+
+def _resize(x: Tensor, grid: tuple[int, int]) -> Tensor:
+    return x if x.shape[2:] == grid else F.interpolate(x, grid, mode="bilinear")

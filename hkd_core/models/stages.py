@@ -21,6 +21,8 @@ from hkd_core.models.network import Network
 DEPTHS = (2 / 12, 4 / 12, 10 / 12, 1)
 # An odd batch is not mistaken for a count of windows or heads.
 PROBE_BATCH = 3
+# A map with a shorter side says little of where things are, and its wavelet bands have one cell.
+LEAST_SIDE = 4
 
 Prompt = Callable[[int, Tensor], Tensor]
 """From a stage's number and its N×C×H×W input, an N×C offset for that input."""
@@ -33,6 +35,9 @@ class NoStages(Exception):
 class Outputs(NamedTuple):
     logits: Tensor
     maps: Sequence[Tensor] = ()
+
+    def apply(self, change: Callable[[Tensor], Tensor]) -> "Outputs":
+        return Outputs(change(self.logits), [change(x) for x in self.maps])
 
 
 @dataclass(frozen=True)
@@ -60,6 +65,12 @@ class Stages(Sequence[Stage]):
 
     def __getitem__(self, index: Any) -> Any:
         return self._stages[index]
+
+    @property
+    def last(self) -> int:
+        """The deepest stage of at least 4×4, or else the deepest of the largest."""
+        sides = [min(*stage.shape.grid, LEAST_SIDE) for stage in self._stages]
+        return max(range(len(sides)), key=lambda number: (sides[number], number))
 
     def run(self, images: Tensor, prompt: Prompt | None = None) -> Outputs:
         """Logits, and the N×C×H×W map of each stage."""

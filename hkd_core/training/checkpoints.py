@@ -21,6 +21,8 @@ class Checkpoints:
         self.host = host
         self.phases: dict[Phase, dict[str, Any]] = {}
         self._saved_at, self._cost = time.monotonic(), 0.0
+        self.began = self._saved_at
+        """When the job would have begun, had the work that is saved been done in this attempt."""
         if file := host.load_checkpoint():
             stored = torch.load(file, map_location="cpu", weights_only=True)
             if stored["version"] != VERSION:
@@ -30,6 +32,7 @@ class Checkpoints:
                     f"format {VERSION}. Upgrade the worker.",
                 )
             self.phases = stored["phases"]
+            self.began -= stored["seconds"]
 
     def due(self, epoch_ended: bool) -> bool:
         cheap = self._cost / MOST_TIME_SHARE if epoch_ended else math.inf
@@ -39,7 +42,8 @@ class Checkpoints:
         started = time.monotonic()
         self.phases[phase] = state
         file = self.host.scratch / "checkpoint.pt"
-        torch.save({"version": VERSION, "phases": self.phases}, file)
+        stored = {"version": VERSION, "phases": self.phases, "seconds": started - self.began}
+        torch.save(stored, file)
         self.host.save_checkpoint(file)
         file.unlink(missing_ok=True)
         self._saved_at = time.monotonic()

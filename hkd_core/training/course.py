@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from hkd.resources import Phase
 from hkd_core.data.batches import ScoringBatches, TrainingBatches
 from hkd_core.training.lesson import Lesson
+from hkd_core.training.stored import StoredBatches, StoredOutputs
 
 
 @dataclass(frozen=True)
@@ -13,14 +14,18 @@ class Course:
     lesson: Lesson
     batches: TrainingBatches
     validation: ScoringBatches
-    epochs: int
+    steps: int
+    """At most."""
     steps_per_epoch: int
     lr: float
     weight_decay: float
     seed: int
     head_scale: float = 1
     """The classifier's learning rate, as a multiple of `lr`."""
+    grow_from: float = 1
+    patience: int | None = None
+    stored: StoredOutputs | None = None
 
     @property
-    def steps(self) -> int:
-        return self.epochs * self.steps_per_epoch
+    def source(self) -> TrainingBatches | StoredBatches:
+        return self.stored.batches if self.stored else self.batches

@@ -1,8 +1,10 @@
 """A model, what it learns from, and one optimiser step of it."""
 
-from collections.abc import Collection
+import math
+from collections.abc import Callable, Collection
 
 import torch
+import torch.nn.functional as F
 from timm.optim import param_groups_weight_decay
 from torch import Tensor, nn
 
@@ -12,8 +14,11 @@ from hkd_core.device import Device
 from hkd_core.methods.base import Method
 from hkd_core.models.network import Network
 from hkd_core.models.sources import head_parameters
+from hkd_core.models.stages import Outputs
 
 MOST_GRADIENT_NORM = 5.0
+# Growing views move in steps of this many pixels, since each new size needs its own kernels.
+GROWTH_STEP = 32
 
 
 class Lesson(nn.Module):
@@ -30,6 +35,7 @@ class Lesson(nn.Module):
         super().__init__()
         self.learner, self.task, self.method, self.device = learner, task, method, device
         self.frozen = set(frozen)
+        self._compiled: Callable[[Tensor], Outputs] | None = None
 
     def prepare(self) -> None:
         """Called before any step, since a teacher learns in one lesson and teaches in the next."""
@@ -37,19 +43,45 @@ class Lesson(nn.Module):
         for parameter in self.learner.parameters():
             parameter.requires_grad_(parameter not in self.frozen)
         if self.method is not None:
-            self.device.place(self.method.pair.teacher).requires_grad_(False).train().eval()
+            teacher = self.method.pair.teacher.requires_grad_(False).train().eval()
+            self.device.place(teacher, backward=self.method.trains_through_teacher)
         self.train()
 
-    def forward(self, batch: Batch) -> dict[str, Tensor]:
-        images = [to_input(x, self.device.target) for x in batch.images]
-        targets = batch.targets.to(self.device.target, non_blocking=True)
+    def compile_learner(self, compiled: bool = True) -> None:
+        self._compiled = torch.compile(self._run_learner, dynamic=False) if compiled else None
+
+    def consult(self, batch: Batch, parts: int = 1) -> Batch:
+        """`batch` with the untouched teacher's outputs, if the step needs them and lacks them."""
+        method, target = self.method, self.device.target
+        if batch.taught or method is None or not method.consults_teacher(batch.step):
+            return batch
+        with torch.no_grad(), self.device.autocast():
+            outputs = [
+                method.run_teacher(to_input(images, target))
+                for images in batch.images[-1].tensor_split(parts)
+            ]
+        logits, maps = zip(*outputs, strict=True)
+        joined = [torch.cat(pieces) for pieces in (logits, *zip(*maps, strict=True))]
+        return batch._replace(taught=Outputs(joined[0], joined[1:]))
+
+    def forward(self, batch: Batch, scale: float = 1) -> dict[str, Tensor]:
+        """The learner sees its images at `scale` of their side."""
+        target, taught = self.device.target, self.consult(batch).taught
+        images = [to_input(x, target) for x in batch.images]
         with self.device.autocast():
-            if self.method is None:
-                return self.task.loss(self.learner(images[0]), targets)
-            teacher = self.method.run_teacher(images[-1])
-            student = self.method.run_student(images[0])
-            terms: dict[str, Tensor] = self.method(student, teacher, images[-1])
-            return self.task.loss(student.logits, targets) | terms
+            student = (self._compiled or self._run_learner)(_scaled(images[0], scale))
+            terms = self.task.loss(student.logits, batch.targets.to(target, non_blocking=True))
+            if self.method is not None:
+                teacher = None
+                if taught and self.method.consults_teacher(batch.step):
+                    teacher = taught.apply(lambda x: x.to(target, non_blocking=True))
+                terms |= self.method(student, teacher, images[-1])
+        return terms
+
+    def _run_learner(self, images: Tensor) -> Outputs:
+        if self.method is None:
+            return Outputs(self.learner(images))
+        return self.method.run_student(images)
 
     def train(self, mode: bool = True) -> "Lesson":
         super().train(mode)
@@ -75,11 +107,14 @@ class Lesson(nn.Module):
         ]
         return torch.optim.AdamW(groups, lr, fused=True)
 
-    def step(self, batch: Batch, optimizer: torch.optim.Optimizer, parts: int) -> dict[str, Tensor]:
+    def step(
+        self, batch: Batch, optimizer: torch.optim.Optimizer, parts: int, scale: float = 1
+    ) -> dict[str, Tensor]:
         """One update, accumulated over `parts` of the batch. The terms stay on the device."""
         totals: dict[str, Tensor] = {}
         for number in range(parts):
-            terms = {name: term / parts for name, term in self(batch.part(number, parts)).items()}
+            whole = self(batch.part(number, parts), scale)
+            terms = {name: term / parts for name, term in whole.items()}
             torch.stack(list(terms.values())).sum().backward()
             totals = {name: totals.get(name, 0) + term.detach() for name, term in terms.items()}
         trained = [parameter for group in optimizer.param_groups for parameter in group["params"]]
@@ -87,3 +122,12 @@ class Lesson(nn.Module):
         optimizer.step()
         optimizer.zero_grad()
         return totals
+
+
+def _scaled(images: Tensor, scale: float) -> Tensor:
+    if scale >= 1:
+        return images
+    longest = max(images.shape[2:])
+    factor = min(math.ceil(longest * scale / GROWTH_STEP) * GROWTH_STEP / longest, 1)
+    size = [max(round(side * factor), 1) for side in images.shape[2:]]
+    return F.interpolate(images, size, mode="bilinear", antialias=True)

@@ -1,80 +1,91 @@
 """A few steps before training, to show that it can run, in how many parts, and how fast."""
 
 import copy
+import logging
 import math
 import time
-from collections.abc import Mapping
-from typing import NamedTuple
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TypedDict
 
 import torch
 from torch import Tensor
 
 from hkd.errors import InvalidInput
-from hkd.resources import Phase
 from hkd_core.data.batches import Batch
-from hkd_core.host import Host
 from hkd_core.training.course import Course
 from hkd_core.training.lesson import Lesson
 
-VERSION = 1
 # Beside the activations that it keeps, a step needs room for their gradients and for scratch.
 HEADROOM = 2.0
 # A float32 gradient, AdamW's two moments and the best epoch's copy.
 BYTES_PER_PARAMETER = 16
+# On a CPU, time grows in step with the pixels, so it is timed on this many: four photos' worth.
+CPU_TRIAL_PIXELS = 4 * 224 * 224
+# Compiled code is used if a step then takes at most this share of the time.
+COMPILED_SHARE = 0.95
+
+logger = logging.getLogger("hkd")
 
 
-class Trial(NamedTuple):
+class Trial(TypedDict):
     parts: int
     """Each batch is split into this many, and their gradients are accumulated."""
     seconds_per_step: float
 
 
-def plan_courses(courses: Mapping[Phase, Course], host: Host) -> dict[Phase, Trial]:
-    """The first attempt's trials, so that a resumed job splits its batches in the same way."""
-    stored = host.load_plan() or {"version": VERSION, "trials": {}}
-    plan = {phase: Trial(**trial) for phase, trial in stored["trials"].items()}
-    for phase, course in courses.items():
-        if phase not in plan:
-            plan[phase] = try_course(course)
-            if (parts := plan[phase].parts) > 1:
-                host.log(
-                    f"To fit in memory, each batch of the {phase} phase runs in {parts} parts."
-                )
-    host.save_plan(stored | {"trials": {phase: trial._asdict() for phase, trial in plan.items()}})
-    return plan
-
-
 def try_course(course: Course) -> Trial:
-    """Leaves the lesson as it found it."""
-    lesson, batch = course.lesson, course.batches[0]
+    lesson, batch = course.lesson, course.source[0]
     lesson.prepare()
-    state = copy.deepcopy(lesson.state_dict())
     most = course.batches.size // 2  # batch norm needs two images
     try:
-        parts = min(_parts_that_fit(lesson, batch), most)
-        while (seconds := _time_step(lesson, batch, parts)) is None:
-            if parts == most:
-                raise InvalidInput(
-                    "out_of_memory",
-                    f"training.image_size: two images at a time are too many for the memory of "
-                    f"{lesson.device.name}. Use a smaller size, a smaller teacher, or method kd.",
-                )
-            parts = min(2 * parts, most)
+        with _undone(lesson):
+            parts = min(_parts_that_fit(lesson, batch), most)
+            while (seconds := _time_sample(lesson, batch, parts, course.grow_from)) is None:
+                if parts == most:
+                    raise InvalidInput(
+                        "out_of_memory",
+                        "training.image_size: two images at a time are too many for the memory of "
+                        f"{lesson.device.name}. Use a smaller size or teacher, or method kd.",
+                    )
+                parts = min(2 * parts, most)
     except (RuntimeError, ValueError, AssertionError) as error:
         way_out = "another model" if lesson.method is None else "another model, or method kd"
+        size = "another image size" if course.grow_from == 1 else "no training.grow_from"
         raise InvalidInput(
             "trial_failed",
             f"A trial step of {lesson.learner.name} in the {course.phase} phase failed: {error}. "
-            f"Try another image size, {way_out}.",
+            f"Try {size}, {way_out}.",
         ) from error
+    return Trial(parts=parts, seconds_per_step=seconds)
+
+
+def compiling_pays(course: Course, parts: int) -> bool:
+    """Whether this machine can compile the learner, and then trains it faster."""
+    lesson, batch = course.lesson, course.source[0].part(0, parts)
+    with _undone(lesson):
+        plain = min(_time_steps(lesson, batch) for _ in range(2))
+        try:
+            lesson.compile_learner()
+            return min(_time_steps(lesson, batch) for _ in range(2)) <= COMPILED_SHARE * plain
+        except Exception:  # no compiler, or a model that it cannot follow
+            logger.warning("%s cannot be compiled", lesson.learner.name, exc_info=True)
+            return False
+        finally:
+            lesson.compile_learner(False)
+
+
+@contextmanager
+def _undone(lesson: Lesson) -> Iterator[None]:
+    state = copy.deepcopy(lesson.state_dict())
+    yield
+    lesson.zero_grad()
     lesson.load_state_dict(state)
-    return Trial(parts, seconds)
 
 
 def _parts_that_fit(lesson: Lesson, batch: Batch) -> int:
     """By estimate, since running out of a CPU's memory gets the process killed."""
-    pair = Batch([images[:2] for images in batch.images], batch.targets[:2])
-    double = Batch([torch.cat([x, x]) for x in pair.images], torch.cat([pair.targets] * 2))
+    pair, double = batch.rows([0, 1]), batch.rows([0, 1, 0, 1])
     # The difference leaves out what does not grow with the batch: the weights and their casts.
     per_image = (_kept_bytes(lesson, double) - _kept_bytes(lesson, pair)) / 2
     trained = sum(p.numel() for p in lesson.parameters() if p.requires_grad)
@@ -94,16 +105,25 @@ def _kept_bytes(lesson: Lesson, batch: Batch) -> int:
     return sum(storage.nbytes() for storage in kept.values())
 
 
-def _time_step(lesson: Lesson, batch: Batch, parts: int) -> float | None:
-    """None when the device runs out of memory."""
-    optimizer = lesson.optimizer(lr=0, weight_decay=0)
+def _time_sample(lesson: Lesson, batch: Batch, parts: int, least_scale: float) -> float | None:
+    """Seconds for the whole batch, or None when the device runs out of memory."""
+    sample = batch.part(0, parts)
+    if not lesson.device.is_gpu:
+        pixels = max(math.prod(images.shape[1:3]) for images in batch.images)
+        sample = sample.rows(slice(max(CPU_TRIAL_PIXELS // pixels, 2)))
     try:
-        # The first step also chooses kernels, so the second is the one that is timed.
-        for _ in range(2):
-            started = time.perf_counter()
-            terms = lesson.step(batch.part(0, parts), optimizer, 1)
-            terms["ce"].item()
+        if least_scale < 1:
+            lesson(sample, least_scale)
+        return _time_steps(lesson, sample) * len(batch.targets) / len(sample.targets)
     except torch.OutOfMemoryError:
         lesson.zero_grad()
         return None
-    return parts * (time.perf_counter() - started)
+
+
+def _time_steps(lesson: Lesson, batch: Batch) -> float:
+    """The first step also chooses kernels, so the second is the one that is timed."""
+    optimizer = lesson.optimizer(lr=0, weight_decay=0)
+    for step in range(2):
+        started = time.perf_counter()
+        lesson.step(batch._replace(step=step), optimizer, 1)["ce"].item()
+    return time.perf_counter() - started

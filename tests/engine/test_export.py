@@ -1,4 +1,5 @@
 import json
+import math
 import subprocess
 import sys
 from pathlib import Path
@@ -13,7 +14,7 @@ from torch import nn
 from benchmarks import score_onnx
 from hkd.errors import InvalidInput
 from hkd.preprocess import Preprocess
-from hkd_core import distill
+from hkd_core import distill, job
 from hkd_core.export import verified
 from hkd_core.models.sources import build_student
 from tests.support.engine import CLASSES, new_host, run
@@ -74,11 +75,16 @@ class BatchBound(nn.Module):
         return self.head(images.mean(dim=(2, 3))) * int(images.shape[0])
 
 
-def test_a_file_that_differs_from_the_student_fails_the_job_before_training(photos, tmp_path):
+@pytest.mark.parametrize("long", [True, False])
+def test_a_file_that_differs_from_the_student_fails_a_long_job_after_one_step(
+    long, photos, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(job, "TRIAL_EXPORT_SECONDS", 0 if long else math.inf)
     metrics, options = [], {"method": "none", "export": {"formats": ["torchscript"]}}
     with pytest.raises(InvalidInput, match="at batch size 1 its logits are off") as refusal:
         distill(photos, None, BatchBound(), out=tmp_path, on_metric=metrics.append, **options)
-    assert (refusal.value.code, metrics, list(tmp_path.iterdir())) == ("export_failed", [], [])
+    assert (refusal.value.code, list(tmp_path.iterdir())) == ("export_failed", [])
+    assert (metrics[-1].step == 1) == long
 
 
 def test_a_trial_export_is_made_once_for_an_architecture_and_size(tmp_path, monkeypatch):

@@ -87,7 +87,7 @@ def test_a_batch_too_large_for_memory_runs_in_parts_on_every_attempt(
         with pytest.raises(Stopped):
             run(dataset, tmp_path, host, method="none")
     run(dataset, tmp_path, host, method="none")
-    assert host.plan["trials"]["distilling"]["parts"] == 4
+    assert host.plan["trial distilling"]["parts"] == 4
     assert "To fit in memory, each batch of the distilling phase runs in 4 parts." in host.lines
 
 

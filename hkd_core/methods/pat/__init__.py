@@ -28,6 +28,7 @@ class Pat(Method):
         super().__init__(pair)
         self.spec = spec
         self.teacher_need = "logits" if spec.afp else "maps"
+        self.trains_through_teacher = spec.afp and spec.prompt_every == 1
         self.teacher = self.stages(pair.teacher)
         shapes = [stage.shape for stage in self.stages(pair.student)]
         self.attention = None
@@ -55,9 +56,19 @@ class Pat(Method):
             for stage in self.teacher
         )
 
-    def forward(self, student: Outputs, teacher: Outputs, images: Tensor) -> dict[str, Tensor]:
+    def consults_teacher(self, step: int) -> bool:
+        return not self.spec.afp or step % self.spec.prompt_every == 0
+
+    def forward(
+        self, student: Outputs, teacher: Outputs | None, images: Tensor
+    ) -> dict[str, Tensor]:
+        """Without `teacher` the prompts do not train, and p′ stands in for p."""
         spec = self.spec
-        prompted = self.teacher.run(images, self._prompt) if spec.afp else teacher
+        if teacher and not spec.afp:
+            prompted = teacher
+        else:
+            with torch.set_grad_enabled(teacher is not None):
+                prompted = self.teacher.run(images, self._prompt)
         regions = student.maps if self.attention is None else self.attention(student.maps)
         features = []
         for number, source in enumerate(self.sources):
@@ -67,12 +78,13 @@ class Pat(Method):
             if str(number) in self.prompts:
                 prompt: Any = self.prompts[str(number)]
                 prompt.remember(difference)
+        p = (teacher or prompted).logits
         terms = {
-            "kd": spec.kd_weight * kd_loss(teacher.logits, student.logits, spec.temperature),
+            "kd": spec.kd_weight * kd_loss(p, student.logits, spec.temperature),
             "features": spec.feature_weight * torch.stack(features).sum(),
         }
-        if spec.afp:
-            drift = kd_loss(teacher.logits, prompted.logits, spec.temperature)
+        if spec.afp and teacher:
+            drift = kd_loss(p, prompted.logits, spec.temperature)
             terms["regulariser"] = spec.regulariser_weight * drift
         return terms
 

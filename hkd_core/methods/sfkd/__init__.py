@@ -15,29 +15,19 @@ from hkd_core.methods.kd import kd_loss
 from hkd_core.methods.sfkd.refinement import SpectralRefinement
 from hkd_core.methods.sfkd.spectra import frequency_loss, gaussian_mask, high_pass_mask
 from hkd_core.methods.sfkd.wavelet import Haar
-from hkd_core.models.stages import Outputs, Stages
-
-# A smaller map leaves its wavelet bands a single cell, which has no spectrum.
-LEAST_SIDE = 4
-
-
-def spectral_stage(stages: Stages) -> int:
-    """The deepest stage of at least 4×4, or else the deepest of the largest."""
-    sides = [min(*stage.shape.grid, LEAST_SIDE) for stage in stages]
-    return max(range(len(sides)), key=lambda number: (sides[number], number))
+from hkd_core.models.stages import Outputs
 
 
 class Sfkd(Method):
     student_need = "maps"
-    teacher_need = "maps"
+    teacher_need = "last_map"
 
     def __init__(self, spec: SfkdSpec, pair: Pair) -> None:
         super().__init__(pair)
         self.spec = spec
-        self.student_stage = spectral_stage(self.stages(pair.student))
-        self.teacher_stage = spectral_stage(self.stages(pair.teacher))
-        student = self.stages(pair.student)[self.student_stage].shape
-        teacher = self.stages(pair.teacher)[self.teacher_stage].shape
+        both = self.stages(pair.student), self.stages(pair.teacher)
+        student, teacher = (stages[stages.last].shape for stages in both)
+        self.student_stage = both[0].last
         # The coarser grid, since upsampling adds no detail and would leave high bands empty.
         self.grid = min(student.height, teacher.height), min(student.width, teacher.width)
         levels = spec.levels or (2 if min(self.grid) >= 14 else 1)
@@ -56,7 +46,7 @@ class Sfkd(Method):
 
     def forward(self, student: Outputs, teacher: Outputs, images: Tensor) -> dict[str, Tensor]:
         spec = self.spec
-        target = F.pad(shrink(teacher.maps[self.teacher_stage], self.grid).float(), self.padding)
+        target = F.pad(shrink(teacher.maps[0].float(), self.grid), self.padding)
         projected = self.projector(shrink(student.maps[self.student_stage], self.grid))
         target_low, target_highs = self.haar.split(target)
         low, highs = self.refinement(*self.haar.split(F.pad(projected, self.padding)))

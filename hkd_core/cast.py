@@ -1,0 +1,117 @@
+"""A job's spec made real: its data, its models, and the courses that they are to take."""
+
+import copy
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Literal
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from hkd.preprocess import Preprocess
+from hkd.resources import Phase
+from hkd.spec import JobSpec, height_width
+from hkd_core.classification import Classification
+from hkd_core.data.batches import to_input
+from hkd_core.data.dataset import Dataset
+from hkd_core.data.feed import Feed
+from hkd_core.data.shelf import Shelf
+from hkd_core.device import Device
+from hkd_core.export.verified import CHECKED_BATCHES
+from hkd_core.host import Host
+from hkd_core.methods import create_method
+from hkd_core.methods.base import Pair
+from hkd_core.models.network import Network
+from hkd_core.models.sources import Source, build_student, known_rows
+from hkd_core.teacher import Teacher
+from hkd_core.training.course import Course
+from hkd_core.training.lesson import Lesson
+from hkd_core.training.stored import StoredOutputs
+
+
+class Cast:
+    def __init__(
+        self, spec: JobSpec, dataset: Dataset, weights: Mapping[str, Source], host: Host
+    ) -> None:
+        training, summary = spec.training, dataset.summary
+        assert training.image_size and training.fit and training.metric, "the spec is resolved"
+        self.spec, self.summary, self.host, self.device = spec, summary, host, Device.best()
+        size = height_width(training.image_size)
+        self.preprocess = Preprocess.of(
+            summary.classes, size, training.fit, dataset.split("train").sizes
+        )
+        self.feed = Feed(dataset, self.preprocess, training, host.scratch)
+        self.task = Classification(summary.classes, training.metric, training.label_smoothing)
+        self.split: Literal["val", "test"] = "test" if summary.splits["test"] else "val"
+        self.scored = self.feed.scoring(self.split, size)
+        precision = "bf16" if self.device.bf16 else "float32"
+        host.log(f"Training on {self.device.name}, in {precision}.")
+
+        self.teacher = None
+        if spec.teacher and spec.method.name != "none":
+            source = weights.get(spec.teacher.name, spec.teacher.name)
+            self.teacher = Teacher(spec.teacher, source, self.feed, self.task, self.device, host)
+        torch.manual_seed(training.seed)
+        source = weights.get(spec.student.name, spec.student.name)
+        self.student = build_student(source, summary.classes, size, bool(spec.student.pretrained))
+        if not isinstance(source, str) and known_rows(source, summary.classes) is None:
+            host.log(f"{spec.student.name} lacks classes of the dataset, so it gets a new head.")
+        started = {"teacher": self.teacher and spec.teacher, "student": spec.student}
+        self.users_models = [role for role, m in started.items() if m and m.name in weights]
+
+    def courses(self) -> dict[Phase, Course]:
+        """The training that is to be done, in order."""
+        training, student, teacher = self.spec.training, self.student.network, self.teacher
+        assert training.batch_size and training.epochs and training.lr, "the spec is resolved"
+        sizes, method = [student.image_size], None
+        if teacher:
+            sizes.append(teacher.network.image_size)
+            pair = Pair(teacher.network, student, len(self.task.classes))
+            method = create_method(self.spec.method, pair)
+        ratio, seed = training.unlabelled_ratio or 0, training.seed
+        batches = self.feed.training(sizes, training.batch_size, seed, ratio, training.views)
+        distilling = Course(
+            phase="distilling",
+            lesson=Lesson(student, self.task, method, self.device, _frozen(student)),
+            batches=batches,
+            validation=self.feed.scoring("val", student.image_size),
+            steps=training.epochs * batches.steps_per_epoch,
+            steps_per_epoch=batches.steps_per_epoch,
+            lr=training.lr,
+            weight_decay=training.weight_decay,
+            seed=seed,
+            grow_from=training.grow_from,
+            patience=training.patience,
+        )
+        courses = [teacher.course() if teacher else None, distilling]
+        if self.spec.baseline:
+            alone = copy.deepcopy(student)
+            lesson = Lesson(alone, self.task, None, self.device, _frozen(alone))
+            batches = self.feed.training(sizes[:1], training.batch_size, seed, 0, training.views)
+            courses.append(replace(distilling, phase="baseline", lesson=lesson, batches=batches))
+        return {course.phase: course for course in courses if course}
+
+    def stored_outputs(self, course: Course) -> StoredOutputs | None:
+        """None where there is no teacher, or the method reads too much of it to keep."""
+        method, folder = course.lesson.method, self.host.cache
+        if self.teacher is None or method is None or method.teacher_need == "maps":
+            return None
+        if isinstance(self.teacher.source, nn.Module):
+            # Its code is part of it and cannot be compared, so its outputs serve this job alone.
+            if not self.spec.training.views:
+                return None
+            folder = self.host.scratch
+        shelf = Shelf(folder / "outputs", self.host.cache_bytes)
+        digest = self.summary.digest
+        return StoredOutputs(method, course.batches, course.steps, self.device, shelf, digest)
+
+    def samples(self) -> Tensor:
+        """Real images from across `val`, as the exported files take them."""
+        batches = self.feed.scoring("val", self.preprocess.image_size)
+        spread = np.linspace(0, len(batches.indices) - 1, max(CHECKED_BATCHES)).round()
+        return to_input(batches.take(spread.astype(int).tolist()), "cpu").contiguous()
+
+
+def _frozen(network: Network) -> list[nn.Parameter]:
+    return [parameter for parameter in network.parameters() if not parameter.requires_grad]

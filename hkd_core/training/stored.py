@@ -1,0 +1,135 @@
+"""Keeps what a frozen teacher made of each view, for later epochs and later jobs."""
+
+import hashlib
+import json
+import math
+import zlib
+from collections.abc import Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+import timm
+import torch
+from torch import Tensor
+
+from hkd_core.data.batches import Batch, Stream, TrainingBatches
+from hkd_core.data.shelf import Records, Shelf
+from hkd_core.device import Device
+from hkd_core.methods.base import STORED_MAP, Method
+from hkd_core.models.network import Network
+from hkd_core.models.stages import Outputs
+
+# Raise this with any change to the records, or to which of a teacher's maps is the last.
+VERSION = 1
+
+
+class Column(NamedTuple):
+    """One of the teacher's outputs, with a file for each stream of the batches."""
+
+    shape: tuple[int, ...]
+    dtype: torch.dtype
+    files: list[Records]
+
+
+@dataclass(frozen=True)
+class StoredBatches:
+    """The batches, each with the teacher's outputs if all that the method reads are stored."""
+
+    batches: TrainingBatches
+    columns: list[Column]
+
+    def __getitem__(self, step: int) -> Batch:
+        batch, found = self.batches[step], []
+        spans = _spans(self.batches, batch)
+        for column in self.columns:
+            rows = [file.read(*span) for file, span in zip(column.files, spans, strict=True)]
+            if any(part is None for part in rows):
+                return batch
+            values = torch.from_numpy(np.concatenate(rows)).view(column.dtype)  # type: ignore[arg-type]
+            found.append(values.unflatten(1, column.shape).movedim(-1, 1))
+        return batch._replace(taught=Outputs(found[0], found[1:]))
+
+
+class StoredOutputs:
+    """Logits and the last map are kept for any method, since the next job may have another."""
+
+    def __init__(
+        self,
+        method: Method,
+        batches: TrainingBatches,
+        steps: int,
+        device: Device,
+        shelf: Shelf,
+        digest: str,
+    ) -> None:
+        self._batches, self._device, self._shelf = batches, device, shelf
+        teacher = _fingerprint(method.pair.teacher, device)
+        kinds: dict[str, tuple[tuple[int, ...], torch.dtype]]
+        kinds = {"logits": ((method.pair.classes,), torch.float32)}
+        if last := method.last_teacher_map:
+            kinds["map"] = (*last.grid, last.channels), STORED_MAP
+
+        def claim(kind: str, stream: Stream) -> Records:
+            shape, dtype = kinds[kind]
+            name = f"{digest}/{_hash([VERSION, teacher, stream.facts])}.{kind}"
+            return shelf.claim(name, math.prod(shape) * dtype.itemsize, stream.positions(steps))
+
+        self._columns = [
+            Column(*kinds[kind], [claim(kind, stream) for stream in batches.streams])
+            for kind in kinds
+        ]
+        read = self._columns[:1] if method.teacher_need == "logits" else self._columns
+        self.batches = StoredBatches(batches, read)
+
+    @contextmanager
+    def keeping(self) -> Iterator[Any]:
+        """Yields a function that stores a batch's outputs, a step behind on a GPU."""
+        pending: list[Future[None]] = []
+
+        def keep(batch: Batch) -> None:
+            pending.append(writer.submit(self._write, batch))
+            while len(pending) > 2 * self._device.is_gpu:
+                pending.pop(0).result()
+
+        with ThreadPoolExecutor(1) as writer:
+            yield keep
+
+    def _write(self, batch: Batch) -> None:
+        assert batch.taught
+        spans = _spans(self._batches, batch)
+        outputs = batch.taught.logits, *batch.taught.maps
+        for column, output in zip(self._columns, outputs, strict=True):
+            parts = _raw(output.movedim(1, -1)).split([len(inputs) for _, inputs in spans])
+            for file, span, rows in zip(column.files, spans, parts, strict=True):
+                self._shelf.put(file, *span, rows.numpy())
+
+
+def _spans(batches: TrainingBatches, batch: Batch) -> list[tuple[int, list[int]]]:
+    """For each stream, its first position in `batch` and the checksums of the teacher's pixels."""
+    parts = batch.images[-1].split([stream.count for stream in batches.streams])
+    return [
+        (stream.start(batch.step), [zlib.crc32(image.data) for image in images.numpy()])
+        for stream, images in zip(batches.streams, parts, strict=True)
+    ]
+
+
+def _raw(rows: Tensor) -> Tensor:
+    return rows.cpu().reshape(len(rows), -1).contiguous().view(torch.uint8)
+
+
+def _fingerprint(teacher: Network, device: Device) -> str:
+    """Of the weights themselves: adapting a teacher again need not give the same ones."""
+    weights = hashlib.sha256()
+    for tensor in teacher.state_dict().values():
+        weights.update(_raw(tensor.reshape(1, -1)).numpy().data)
+    # The printed form has what the weights leave out, such as a norm's epsilon.
+    model = [teacher.name, repr(teacher), teacher.image_size, teacher.normalisation]
+    arithmetic = [timm.__version__, torch.__version__, device.target.type, device.bf16]
+    return _hash([weights.hexdigest(), model, arithmetic])
+
+
+def _hash(facts: list[Any]) -> str:
+    return hashlib.sha256(json.dumps(facts).encode()).hexdigest()[:32]

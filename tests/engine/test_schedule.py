@@ -1,0 +1,137 @@
+"""Schedules that are fitted to a time, cut short on a plateau, grown, or compiled."""
+
+import itertools
+import json
+import time
+
+import pytest
+import torch
+
+from hkd.errors import InvalidInput
+from hkd_core import job
+from hkd_core.host import Stopped
+from hkd_core.methods.base import Method
+from hkd_core.training import trial
+from hkd_core.training.lesson import Lesson
+from tests.support.engine import new_host, run
+
+STEP_SECONDS = 2
+
+
+@pytest.fixture
+def clock(monkeypatch):
+    """Only steps take time, so that nothing here depends on the machine's speed."""
+    now, ticks, step = [0.0], itertools.count(), Lesson.step
+
+    def read():
+        return now[0] + 1e-6 * next(ticks)
+
+    def slow_step(lesson, batch, *rest):
+        now[0] += STEP_SECONDS
+        return step(lesson, batch, *rest)
+
+    monkeypatch.setattr(time, "monotonic", read)
+    monkeypatch.setattr(time, "perf_counter", read)
+    monkeypatch.setattr(Lesson, "step", slow_step)
+    return read
+
+
+def rates(host, phase="distilling"):
+    return [m.values["lr"] for m in host.measurements if (m.kind, m.phase) == ("step", phase)]
+
+
+@pytest.mark.parametrize("stop_at", [(), (20,)])
+def test_a_job_uses_its_minutes_and_ends_its_decay_within_them(clock, dataset, tmp_path, stop_at):
+    host, training = new_host(tmp_path, stop_at=stop_at), {"epochs": None, "max_minutes": 2}
+    for _ in stop_at:
+        with pytest.raises(Stopped):
+            run(dataset, tmp_path, host, None, training, method="none")
+    run(dataset, tmp_path, host, None, training, method="none")
+    assert 110 < clock() <= 120
+    assert rates(host)[-1] < 0.01 * max(rates(host))
+    progresses = [progress for phase, progress in host.progresses if phase == "distilling"]
+    assert progresses[len(progresses) // 2].steps == pytest.approx(host.steps, rel=0.1)
+    assert host.epochs("distilling")[-1].step == host.steps
+
+
+def test_epochs_are_the_most_that_a_time_allows(clock, dataset, tmp_path):
+    host = new_host(tmp_path)
+    run(dataset, tmp_path, host, None, {"max_minutes": 600}, method="none")
+    assert [m.step for m in host.epochs("distilling")] == [5, 10]
+
+
+def test_teacher_student_and_baseline_share_the_time(clock, dataset, teacher_file, tmp_path):
+    cache = new_host(tmp_path).cache
+
+    def steps(minutes):
+        host, began = new_host(tmp_path, cache), clock()
+        training = {"epochs": 40, "batch_size": 36, "max_minutes": minutes, "unlabelled_ratio": 0}
+        teacher = {"name": "mdl_1", "adapt": "linear", "epochs": 32}
+        fields = {"teacher": teacher, "method": "kd", "baseline": True}
+        run(dataset, tmp_path, host, {"mdl_1": teacher_file}, training, **fields)
+        assert clock() - began <= 60 * minutes
+        phases = "teacher", "distilling", "baseline"
+        return [max((m.step for m in host.epochs(phase)), default=0) for phase in phases]
+
+    teacher, student, baseline = steps(3)
+    assert (teacher, baseline) == (32, student)
+    assert 20 < student < 40
+    # The hurried teacher serves the next hurried job, but not one that has the time.
+    assert steps(3)[0] == 0
+    assert steps(10) == [64, 40, 40]
+
+
+def test_too_little_time_is_refused_before_training(clock, dataset, tmp_path):
+    host = new_host(tmp_path)
+    with pytest.raises(InvalidInput, match=r"training\.max_minutes: .*Add at least") as refusal:
+        run(dataset, tmp_path, host, None, {"max_minutes": 0.2}, method="none")
+    assert (refusal.value.code, host.steps) == ("too_little_time", 0)
+
+
+def test_a_plateau_winds_the_rate_down_in_one_more_epoch(dataset, teacher_file, tmp_path):
+    host, training = new_host(tmp_path), {"epochs": 20, "patience": 2, "lr": 1e-6}
+    run(dataset, tmp_path, host, {"mdl_1": teacher_file}, training, student="mdl_1", method="none")
+    assert [m.values["val_top1"] for m in host.epochs("distilling")] == [1] * 4
+    assert rates(host)[-1] < 0.2 * rates(host)[-2]
+
+
+@pytest.mark.parametrize("method", ["pat", "sfkd"])
+def test_views_grow_to_their_full_size(method, dataset, teacher_file, tmp_path, monkeypatch):
+    host, sides, run_student = new_host(tmp_path), [], Method.run_student
+    monkeypatch.setattr(
+        Method, "run_student", lambda m, x: sides.append(x.shape[2]) or run_student(m, x)
+    )
+    training = {"epochs": 1, "image_size": 96, "grow_from": 0.3}
+    fields = {"teacher": "mdl_1", "method": {"name": method, "width": 32}}
+    run(dataset, tmp_path, host, {"mdl_1": teacher_file}, training, **fields)
+    assert sides[-host.steps :] == [32, 64, 64, 64, 96, 96, 96, 96, 96]
+    assert json.loads((tmp_path / "preprocess.json").read_text())["image_size"] == [96, 96]
+
+
+@pytest.mark.parametrize("backend_works", [True, False])
+def test_a_long_phase_is_compiled_where_that_works(backend_works, dataset, tmp_path, monkeypatch):
+    def student(name, **options):
+        host = new_host(tmp_path, **options)
+        for _ in host.stop_at:
+            with pytest.raises(Stopped):
+                run(dataset, tmp_path / name, host, method="none")
+        run(dataset, tmp_path / name, host, method="none")
+        return host.plan["compile distilling"], (tmp_path / name / "student.safetensors")
+
+    calls, compile_ = [], torch.compile
+
+    def backend(graph, _inputs):
+        if not backend_works:
+            raise RuntimeError("no compiler")
+        return lambda *inputs: calls.append(1) or graph(*inputs)
+
+    compiled, plain = student("plain")
+    assert not compiled
+    torch.compiler.reset()
+    monkeypatch.setattr(torch, "compile", lambda f, **given: compile_(f, backend=backend, **given))
+    monkeypatch.setattr(job, "COMPILE_SECONDS", 0)
+    monkeypatch.setattr(trial, "COMPILED_SHARE", 1e6)
+    compiled, file = student("compiled", stop_at=(4,))
+    # Four steps of the trial, and all but the first of the ten.
+    assert (compiled, len(calls)) == (backend_works, 13 * backend_works)
+    assert torch.cuda.is_available() or file.read_bytes() == plain.read_bytes()
