@@ -158,7 +158,7 @@ def _resolve_teacher(
         teacher.image_size = sizes.nearest(sizes.native if as_it_is else training.image_size)
     if teacher.epochs is None and not as_it_is:
         images = dataset.splits["train"]
-        teacher.epochs = _epochs_for(320, images, default_batch_size(images), 2, 20)
+        teacher.epochs = _epochs_for(160, images, default_batch_size(images), 2, 20)
 
 
 def _keeps_head(teacher: TeacherSpec, info: WeightsInfo | None, wanted: list[str]) -> bool:

@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from hkd.preprocess import Preprocess
 from hkd.resources import Phase
 from hkd.spec import JobSpec, height_width
+from hkd_core.adaptation import new_head_scale
 from hkd_core.classification import Classification
 from hkd_core.data.batches import to_input
 from hkd_core.data.dataset import Dataset
@@ -55,7 +56,8 @@ class Cast:
         torch.manual_seed(training.seed)
         source = weights.get(spec.student.name, spec.student.name)
         self.student = build_student(source, summary.classes, size, bool(spec.student.pretrained))
-        if not isinstance(source, str) and known_rows(source, summary.classes) is None:
+        self.new_head = isinstance(source, str) or known_rows(source, summary.classes) is None
+        if self.new_head and not isinstance(source, str):
             host.log(f"{spec.student.name} lacks classes of the dataset, so it gets a new head.")
         started = {"teacher": self.teacher and spec.teacher, "student": spec.student}
         self.users_models = [role for role, m in started.items() if m and m.name in weights]
@@ -71,6 +73,7 @@ class Cast:
             method = create_method(self.spec.method, pair)
         ratio, seed = training.unlabelled_ratio or 0, training.seed
         batches = self.feed.training(sizes, training.batch_size, seed, ratio, training.views)
+        fitted = self.spec.student.pretrained and self.new_head
         distilling = Course(
             phase="distilling",
             lesson=Lesson(student, self.task, method, self.device, _frozen(student)),
@@ -81,6 +84,7 @@ class Cast:
             lr=training.lr,
             weight_decay=training.weight_decay,
             seed=seed,
+            head_scale=new_head_scale(training.lr) if fitted else 1,
             grow_from=training.grow_from,
             patience=training.patience,
         )

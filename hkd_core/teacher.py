@@ -27,7 +27,7 @@ from hkd_core.weights.architecture import published_config, published_size
 from hkd_core.weights.file import load_weights, read_info
 
 # Raise this with any change to how teachers are adapted or scored: it retires the stored ones.
-RECIPE = 1
+RECIPE = 2
 # Adaptation has its own seed and settings, so that jobs with other students can share it.
 SEED, LABEL_SMOOTHING, WEIGHT_DECAY = 0, 0.1, 0.05
 # Training images to try when `val` is too small to tell a useless teacher from an unlucky one.

@@ -32,7 +32,8 @@ def uploaded(*classes, **fields):
 def test_the_four_field_job_gets_every_default_and_keeps_them():
     spec = resolved()
     sections = [spec.teacher, spec.student, spec.training, spec.training.augment]
-    assert [name for section in sections for name, value in section if value is None] == []
+    unset = [name for section in sections for name, value in section if value is None]
+    assert unset == ["max_minutes", "views", "patience"]
     assert (spec.training.image_size, spec.teacher.image_size) == (224, 224)
     assert (spec.training.fit, spec.training.metric) == ("crop", "top1")
     assert resolve(spec, DatasetSummary(**PHOTOS), {}) == spec

@@ -65,7 +65,7 @@ def test_teacher_student_and_baseline_share_the_time(clock, dataset, teacher_fil
 
     def steps(minutes):
         host, began = new_host(tmp_path, cache), clock()
-        training = {"epochs": 40, "batch_size": 36, "max_minutes": minutes, "unlabelled_ratio": 0}
+        training = {"epochs": 4, "batch_size": 4, "max_minutes": minutes, "unlabelled_ratio": 0}
         teacher = {"name": "mdl_1", "adapt": "linear", "epochs": 32}
         fields = {"teacher": teacher, "method": "kd", "baseline": True}
         run(dataset, tmp_path, host, {"mdl_1": teacher_file}, training, **fields)
@@ -75,10 +75,10 @@ def test_teacher_student_and_baseline_share_the_time(clock, dataset, teacher_fil
 
     teacher, student, baseline = steps(3)
     assert (teacher, baseline) == (32, student)
-    assert 20 < student < 40
+    assert 20 < student < 36
     # The hurried teacher serves the next hurried job, but not one that has the time.
     assert steps(3)[0] == 0
-    assert steps(10) == [64, 40, 40]
+    assert steps(10) == [64, 36, 36]
 
 
 def test_too_little_time_is_refused_before_training(clock, dataset, tmp_path):

@@ -107,7 +107,7 @@ def test_the_terms_match_a_calculation_on_pywavelets():
         low, highs = pywt.dwt2(x.detach().numpy(), "haar")
         return torch.tensor(low), torch.tensor(np.stack(highs, axis=1))
 
-    (our_low, our_high), (low, high) = bands(ours), bands(teacher.maps[-1])
+    (our_low, our_high), (low, high) = bands(ours), bands(teacher.maps[-1].float())
     mask = gaussian_mask(low, 0.25)
     p, q = teacher.logits.softmax(1), sfkd.head(ours.mean(dim=(2, 3))).softmax(1)
     expected = {
