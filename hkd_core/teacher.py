@@ -1,7 +1,6 @@
 """Fits a teacher to the dataset's classes, keeps it for later jobs, and makes sure it is useful."""
 
 import hashlib
-import json
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal
@@ -19,6 +18,7 @@ from hkd_core.classification import Classification
 from hkd_core.data.batches import ScoringBatches
 from hkd_core.data.feed import Feed
 from hkd_core.device import Device
+from hkd_core.digest import digest
 from hkd_core.host import Host
 from hkd_core.models.sources import Built, Source, build, known_rows
 from hkd_core.training.course import Course
@@ -206,7 +206,7 @@ class Teacher:
         facts += [self.network.image_size, width / height, settings.fit]
         if self.adaptation != "none":
             facts += [self.spec.epochs, settings.metric, settings.augment.model_dump()]
-        return "teacher-" + hashlib.sha256(json.dumps(facts).encode()).hexdigest()[:32]
+        return f"teacher-{digest(facts)}"
 
     def _reuse(self) -> bool:
         if self.adaptation == "none" or not (file := self._load(".safetensors")):

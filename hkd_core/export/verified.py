@@ -1,7 +1,6 @@
 """Writes each file, loads it as a user would, and compares it with the student."""
 
 import copy
-import hashlib
 import json
 import statistics
 import time
@@ -19,6 +18,7 @@ from hkd.errors import InvalidInput
 from hkd.preprocess import Preprocess
 from hkd.spec import Format
 from hkd_core.device import fuse_attention
+from hkd_core.digest import digest
 from hkd_core.export.formats import FORMATS, Predict
 from hkd_core.export.report import library_versions
 from hkd_core.models.sources import Built
@@ -89,7 +89,7 @@ def try_export(
     costs = []
     for name in (name for name in FORMATS if name in formats):
         facts = [student.info.architecture, student.network.image_size, name, library_versions()]
-        verdict = cache / f"export-{hashlib.sha256(json.dumps(facts).encode()).hexdigest()[:32]}"
+        verdict = cache / f"export-{digest(facts)}.json"
         if not (student.is_timm and verdict.exists()):
             with TemporaryDirectory(dir=cache) as folder:
                 started = time.perf_counter()

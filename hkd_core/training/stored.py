@@ -1,7 +1,6 @@
 """Keeps what a frozen teacher made of each view, for later epochs and later jobs."""
 
 import hashlib
-import json
 import math
 import zlib
 from collections.abc import Iterator
@@ -18,6 +17,7 @@ from torch import Tensor
 from hkd_core.data.batches import Batch, Stream, TrainingBatches
 from hkd_core.data.shelf import Records, Shelf
 from hkd_core.device import Device
+from hkd_core.digest import digest
 from hkd_core.methods.base import STORED_MAP, Method
 from hkd_core.models.network import Network
 from hkd_core.models.stages import Outputs
@@ -63,7 +63,7 @@ class StoredOutputs:
         steps: int,
         device: Device,
         shelf: Shelf,
-        digest: str,
+        dataset: str,
     ) -> None:
         self._batches, self._device, self._shelf = batches, device, shelf
         teacher = _fingerprint(method.pair.teacher, device)
@@ -74,7 +74,7 @@ class StoredOutputs:
 
         def claim(kind: str, stream: Stream) -> Records:
             shape, dtype = kinds[kind]
-            name = f"{digest}/{_hash([VERSION, teacher, stream.facts])}.{kind}"
+            name = f"{dataset}/{digest([VERSION, teacher, stream.facts])}.{kind}"
             return shelf.claim(name, math.prod(shape) * dtype.itemsize, stream.positions(steps))
 
         self._columns = [
@@ -128,8 +128,4 @@ def _fingerprint(teacher: Network, device: Device) -> str:
     # The printed form has what the weights leave out, such as a norm's epsilon.
     model = [teacher.name, repr(teacher), teacher.image_size, teacher.normalisation]
     arithmetic = [timm.__version__, torch.__version__, device.target.type, device.bf16]
-    return _hash([weights.hexdigest(), model, arithmetic])
-
-
-def _hash(facts: list[Any]) -> str:
-    return hashlib.sha256(json.dumps(facts).encode()).hexdigest()[:32]
+    return digest([weights.hexdigest(), model, arithmetic])

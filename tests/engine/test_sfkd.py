@@ -100,6 +100,7 @@ def test_the_terms_match_a_calculation_on_pywavelets():
     sfkd = lesson_of(spec, network("test_vit", 128), network("test_vit", 128)).method
     images = sfkd.pair.teacher.example(4)
     teacher, student = sfkd.run_teacher(images), sfkd.run_student(images.flip(3))
+    teacher = teacher.apply(torch.Tensor.float)
     terms = sfkd(student, teacher, images)
     ours = torch.einsum("oc,nchw->nohw", sfkd.widen.weight, sfkd.projector(student.maps[-1]))
 
@@ -107,7 +108,7 @@ def test_the_terms_match_a_calculation_on_pywavelets():
         low, highs = pywt.dwt2(x.detach().numpy(), "haar")
         return torch.tensor(low), torch.tensor(np.stack(highs, axis=1))
 
-    (our_low, our_high), (low, high) = bands(ours), bands(teacher.maps[-1].float())
+    (our_low, our_high), (low, high) = bands(ours), bands(teacher.maps[-1])
     mask = gaussian_mask(low, 0.25)
     p, q = teacher.logits.softmax(1), sfkd.head(ours.mean(dim=(2, 3))).softmax(1)
     expected = {
