@@ -99,6 +99,18 @@ class Score(Resource):
     parameters: int
 
 
+class Gain(Resource):
+    """The student's score less its baseline's, in the job's metric."""
+
+    value: float
+    low: float
+    high: float
+    confidence: float
+    """Of the interval from `low` to `high`, which is paired by image."""
+    verdict: Literal["helped", "within_noise", "hurt"]
+    """`within_noise` when the interval holds zero."""
+
+
 class Result(Resource):
     split: Literal["val", "test"]
     metric: MetricName
@@ -107,6 +119,7 @@ class Result(Resource):
     teacher: Score | None = None
     student: Score
     baseline: Score | None = None
+    gain: Gain | None = None
     warnings: list[str] = []
 
 

@@ -3,11 +3,10 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
-import torch
 import torch.nn.functional as F
-from numpy.typing import NDArray
 from torch import Tensor
 
 from hkd.errors import InvalidInput
@@ -15,6 +14,8 @@ from hkd.resources import Score
 from hkd.spec import MetricName
 from hkd_core.data.batches import ScoringBatches, load, to_input
 from hkd_core.device import Device
+from hkd_core.evaluation.answers import Answers, Labels, collect
+from hkd_core.evaluation.tally import Tally
 from hkd_core.models.network import Network
 
 
@@ -25,6 +26,11 @@ class Diverged(InvalidInput):
             f"training.lr: training diverged: {symptom}. Try a tenth of the learning rate, or "
             "smaller loss weights; in the teacher phase, teacher.adapt linear or another teacher.",
         )
+
+
+class Scored(NamedTuple):
+    score: Score
+    predictions: Labels
 
 
 @dataclass(frozen=True)
@@ -51,45 +57,40 @@ class Classification:
             )
 
     def score(self, network: Network, batches: ScoringBatches, device: Device) -> Score:
+        return self.examine(network, batches, device).score
+
+    def examine(self, network: Network, batches: ScoringBatches, device: Device) -> Scored:
         def predict(images: Tensor) -> Tensor:
             with device.autocast():
                 logits: Tensor = network(to_input(images, device.target))
             return logits
 
         network.eval()
-        return self.score_with(predict, batches, device, network.count_parameters())
+        predictions = self.answers_of(predict, batches, device).predictions
+        return self.scored(predictions, batches.labels, network)
 
-    @torch.no_grad()
-    def score_with(
-        self,
-        predict: Callable[[Tensor], Tensor],
-        batches: ScoringBatches,
-        device: Device,
-        parameters: int,
-    ) -> Score:
+    def answers_of(
+        self, predict: Callable[[Tensor], Tensor], batches: ScoringBatches, device: Device
+    ) -> Answers:
         """`predict` turns N×H×W×3 bytes into logits."""
-        best = [predict(x).max(dim=1) for x in load(batches, range(len(batches)), device)]
-        if not torch.cat([top.values for top in best]).isfinite().all():
+        logits = map(predict, load(batches, range(len(batches)), device))
+        answers = collect(logits, batches.labels, device.target)
+        if not np.isfinite(answers.log_loss).all():
             raise Diverged("the model's outputs are not finite")
-        predictions = torch.cat([top.indices for top in best]).cpu().numpy()
-        return self.measure(predictions, batches.labels, parameters)
+        return answers
 
-    def measure(
-        self, predictions: NDArray[np.int64], labels: NDArray[np.int64], parameters: int
-    ) -> Score:
-        """Averages over classes cover those that the split has."""
-        hits, actual, predicted = (
-            np.bincount(values, minlength=len(self.classes))
-            for values in (labels[predictions == labels], labels, predictions)
-        )
-        present = np.flatnonzero(actual)
-        recall = hits[present] / actual[present]
+    def scored(self, predictions: Labels, labels: Labels, network: Network) -> Scored:
+        return Scored(self.measure(predictions, labels, network.count_parameters()), predictions)
+
+    def measure(self, predictions: Labels, labels: Labels, parameters: int) -> Score:
+        tally = Tally.of(predictions, labels, len(self.classes))
+        recall = tally.recall()
         return Score(
-            top1=hits.sum() / len(labels),
-            balanced_accuracy=recall.mean(),
-            macro_f1=(2 * hits[present] / (actual + predicted)[present]).mean(),
-            worst_class=self.classes[present[recall.argmin()]],
-            worst_class_recall=recall.min(),
+            top1=tally.score("top1"),
+            balanced_accuracy=tally.score("balanced_accuracy"),
+            macro_f1=tally.score("macro_f1"),
+            worst_class=self.classes[np.nanargmin(recall)],
+            worst_class_recall=np.nanmin(recall),
             parameters=parameters,
         )
 
@@ -97,7 +98,7 @@ class Classification:
         value: float = getattr(score, self.metric)
         return value
 
-    def near_chance(self, score: Score, labels: NDArray[np.int64], surely: bool = False) -> bool:
+    def near_chance(self, score: Score, labels: Labels, surely: bool = False) -> bool:
         """Whether guessing might well have reached this balanced accuracy.
 
         With `surely`, there must also be enough images of each class to rule out bad luck.

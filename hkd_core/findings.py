@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 
 from hkd.errors import listing
 from hkd.resources import Result
+from hkd.wording import describe_gain
 from hkd_core.classification import Classification
 
 # Below this, a difference of ten points between two models can be chance.
@@ -43,11 +44,8 @@ def findings(
             f"The student overtook its teacher ({metric} {student:.1%} against "
             f"{task.headline(result.teacher):.1%}). A stronger teacher may teach it more."
         )
-    if result.baseline and student <= task.headline(result.baseline):
-        found.append(
-            f"Distillation did not help: the student alone reached {metric} "
-            f"{task.headline(result.baseline):.1%}, against {student:.1%}."
-        )
+    if result.gain and result.gain.verdict != "helped":
+        found.append(str(describe_gain(result)))
     for role in may_have_seen:
         found.append(
             f"The {result.split} split was taken from your training images, and your {role} may "

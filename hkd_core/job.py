@@ -7,9 +7,10 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from hkd.resources import Phase, Result, Score
+from hkd.resources import Phase, Result
 from hkd.spec import JobSpec
 from hkd_core.cast import Cast
+from hkd_core.classification import Scored
 from hkd_core.data.dataset import Dataset
 from hkd_core.export.verified import ExportCost, try_export
 from hkd_core.host import Host
@@ -38,16 +39,15 @@ def run_job(
     """
     job = _Job(spec, Dataset(dataset), weights, host)
     cast = job.cast
-    scores: dict[str, Score] = {}
-    if cast.teacher:
-        scores["teacher"] = job.ready(cast.teacher)
+    teacher = job.ready(cast.teacher) if cast.teacher else None
     steps = job.train("distilling", job.distilling_ends())
+    alone = None
     if baseline := job.courses.get("baseline"):
         job.courses["baseline"] = replace(baseline, steps=steps, patience=None)
         job.train("baseline")
-        scores["baseline"] = cast.task.score(baseline.lesson.learner, cast.scored, cast.device)
+        alone = cast.task.examine(baseline.lesson.learner, cast.scored, cast.device)
     job.forecast.announce("exporting")
-    return publish(cast, scores, out)
+    return publish(cast, teacher, alone, out)
 
 
 class _Job:
@@ -67,16 +67,18 @@ class _Job:
         self._export_cost: ExportCost | None = None
         self.timetable = self._fit(deadline) if spec.training.max_minutes else None
 
-    def ready(self, teacher: Teacher) -> Score:
+    def ready(self, teacher: Teacher) -> Scored:
         self.forecast.announce("teacher")
+        # A resumed job finds the teacher that it adapted itself, which is no reuse.
+        teacher.reused = self.plan.choose("teacher reused", lambda: teacher.reused)
         if "teacher" in self.courses:
             self.train("teacher")
             teacher.keep()
             self._store_outputs()
         self.checkpoints.phases.pop("teacher", None)
-        score = teacher.score(self.cast.split)
-        self.host.log(f"The teacher's top-1 on {self.cast.split} is {score.top1:.1%}.")
-        return score
+        scored = teacher.examine(self.cast.split)
+        self.host.log(f"The teacher's top-1 on {self.cast.split} is {scored.score.top1:.1%}.")
+        return scored
 
     def distilling_ends(self) -> float:
         if self.timetable is None:

@@ -5,16 +5,17 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal
 
+import numpy as np
 import timm
 import torch
 from torch import nn
 
 from hkd.defaults import default_batch_size
 from hkd.errors import InvalidInput
-from hkd.resources import Score, SplitName
+from hkd.resources import SplitName
 from hkd.spec import TeacherSpec, height_width
 from hkd_core.adaptation import recipe
-from hkd_core.classification import Classification
+from hkd_core.classification import Classification, Scored
 from hkd_core.data.batches import ScoringBatches
 from hkd_core.data.feed import Feed
 from hkd_core.device import Device
@@ -109,21 +110,25 @@ class Teacher:
         self._save(".safetensors", file)
 
     def is_scored(self, split: SplitName) -> bool:
-        return self._load(f"-{split}.json") is not None
+        return self._load(f"-{split}.npy") is not None
 
-    def score(self, split: SplitName) -> Score:
-        """Stops the job if `val` shows that the teacher knows nothing."""
-        if file := self._load(f"-{split}.json"):
-            return Score.model_validate_json(file.read_bytes())
+    def examine(self, split: SplitName) -> Scored:
+        """Stops the job if `val` shows that the teacher knows nothing.
+
+        Its predictions are stored for later jobs, and its score follows from them.
+        """
+        if file := self._load(f"-{split}.npy"):
+            labels = self.feed.dataset.split(split).labels
+            return self.task.scored(np.load(file), labels, self.network)
         self.device.place(self.network, backward=False)
-        score = self._validate()
+        scored = self._validate()
         if split != "val":
             batches = self.feed.scoring(split, self.network.image_size)
-            score = self.task.score(self.network, batches, self.device)
-        file = self.host.scratch / "teacher.json"
-        file.write_text(score.model_dump_json(), "utf-8")
-        self._save(f"-{split}.json", file)
-        return score
+            scored = self.task.examine(self.network, batches, self.device)
+        file = self.host.scratch / "teacher.npy"
+        np.save(file, scored.predictions)
+        self._save(f"-{split}.npy", file)
+        return scored
 
     def describe(self) -> dict[str, Any]:
         size = self.network.image_size
@@ -162,19 +167,20 @@ class Teacher:
         chance = 1 / len(self.task.classes)
         return score.balanced_accuracy >= chance + TRAINED_SHARE * (1 - chance)
 
-    def _validate(self) -> Score:
+    def _validate(self) -> Scored:
         size = self.network.image_size
         batches = self.feed.scoring("val", size)
-        score = evidence = self.task.score(self.network, batches, self.device)
+        scored = self.task.examine(self.network, batches, self.device)
+        score = evidence = scored.score
         # A caller who hands in a module answers for it.
         if isinstance(self.source, nn.Module) or not self.task.near_chance(score, batches.labels):
-            return score
+            return scored
         if not self.task.near_chance(score, batches.labels, surely=True):
             # An adapted teacher can pass this by rote; the result then warns of its low score.
             batches = self._training_sample()
             evidence = self.task.score(self.network, batches, self.device)
             if not self.task.near_chance(evidence, batches.labels):
-                return score
+                return scored
         cause = (
             "Its class names are probably not in the order of its outputs, or its mean, std or "
             "image size is not what it was trained with. Correct them, or set teacher.adapt to "

@@ -11,6 +11,7 @@ from hkd.cli.options import JsonOption, passed_on
 from hkd.cli.terminal import moment, out, print_fields, print_json, print_table, warn
 from hkd.errors import listing
 from hkd.resources import Dataset
+from hkd.wording import describe_splits
 
 app = typer.Typer(help="Upload, list and delete datasets.")
 
@@ -73,7 +74,7 @@ def _print_dataset(dataset: Dataset, as_json: bool) -> None:
         name=dataset.name,
         status=dataset.status,
         error=dataset.error and dataset.error.message,
-        images=summary.splits(dataset) or None,
+        images=describe_splits(dataset.splits) or None,
         classes=listing(dataset.classes, 30) or None,
     )
     for warning in dataset.warnings:

@@ -20,6 +20,7 @@ from hkd.defaults import resolve
 from hkd.errors import InvalidInput, no_student
 from hkd.resources import Dataset, Job, WeightsInfo
 from hkd.spec import METHODS, JobSpec, parse_spec
+from hkd.wording import describe_splits
 
 _IDS = ("mdl_", "job_")
 _NAME = "A timm name, or the id of an uploaded model or of a finished job."
@@ -103,7 +104,8 @@ def _check_with_weights(client: Client, spec: JobSpec, ids: list[str]) -> None:
 
 
 def _print_dataset(dataset: Dataset) -> None:
-    note(f"Dataset {dataset.id}: {len(dataset.classes)} classes; {summary.splits(dataset)}")
+    splits = describe_splits(dataset.splits)
+    note(f"Dataset {dataset.id}: {len(dataset.classes)} classes; {splits}")
     for warning in dataset.warnings:
         warn(warning)
 

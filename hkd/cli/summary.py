@@ -1,16 +1,13 @@
-"""Datasets, plans and results in words."""
+"""Plans and results in words."""
 
 from pathlib import Path
 
 from rich.filesize import decimal
 
 from hkd.cli.terminal import note, out, plain, print_json, print_table, warn
-from hkd.resources import Dataset, Job
+from hkd.resources import Job
 from hkd.spec import JobSpec, height_width
-
-
-def splits(dataset: Dataset) -> str:
-    return ", ".join(f"{count:,} {split}" for split, count in dataset.splits.items() if count)
+from hkd.wording import describe_gain
 
 
 def pair(spec: JobSpec) -> str:
@@ -67,6 +64,8 @@ def print_result(job: Job) -> None:
     rows.append(["majority class", f"{result.majority_top1:.3f}"])
     out.print()
     print_table([f"On {result.split}", *metrics, "parameters", "worst class's recall"], rows)
+    if (gain := describe_gain(result)) and gain not in result.warnings:
+        out.print(plain(gain))
     for warning in result.warnings:
         warn(warning, out)
 

@@ -14,19 +14,14 @@ from rich.cells import cell_len
 from rich.console import Console
 from rich.text import Text
 
+from hkd.wording import printable
+
 out = Console(markup=False, emoji=False, highlight=False, soft_wrap=True)
 err = Console(markup=False, emoji=False, highlight=False, soft_wrap=True, stderr=True)
 
 
 def plain(value: object, style: str = "") -> Text:
-    return Text(_printable(str(value)), style)
-
-
-def _printable(text: str) -> str:
-    """One line that a terminal shows and does not obey: class and file names are anyone's text."""
-    if text.isprintable():
-        return text
-    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+    return Text(printable(str(value)), style)
 
 
 def note(message: str) -> None:
@@ -52,7 +47,7 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None
     """No cell is cut or wrapped, so that ids can be copied and piped."""
     # rich's tables take a millisecond a row.
     table = [
-        [_printable("-" if it is None else str(it)) for it in row] for row in chain([header], rows)
+        [printable("-" if it is None else str(it)) for it in row] for row in chain([header], rows)
     ]
     widths = [max(map(cell_len, column)) for column in zip_longest(*table, fillvalue="")]
 

@@ -26,6 +26,7 @@ RESULT = {
     "teacher": SCORE | {"top1": 0.99},
     "student": SCORE | {"worst_class": HOSTILE},
     "baseline": SCORE | {"top1": 0.95},
+    "gain": None,
     "warnings": ["The teacher may have seen these images."],
 }
 
@@ -113,6 +114,23 @@ def test_a_log_gets_plain_lines_and_a_summary(hkd, finished, tmp_path):
         f"Saved in {tmp_path / 'out'}",
         "student.onnx (4 bytes)",
     ]
+
+
+@pytest.mark.parametrize("low", [0.005, -0.01])
+def test_the_summary_says_once_whether_distillation_helped(hkd, finished, low):
+    verdict = "helped" if low > 0 else "within_noise"
+    gain = {"value": 0.02, "low": low, "high": 0.05, "confidence": 0.95, "verdict": verdict}
+    words = "Distillation helped" if low > 0 else "The gain from distillation is within noise"
+    line = (
+        f"{words}: top1 is 97.0% against 95.0% for the student alone "
+        f"(+2.0 points, 95% interval {100 * low:+.1f} to +5.0)."
+    )
+    result = RESULT | {"metric": "top1", "gain": gain, "warnings": [line] * (low < 0)}
+    finished.script["GET /jobs/job_1"] = [done := job("succeeded", result=result)]
+    finished.script["GET /jobs/job_1/events"] = [events((1, "status", done))]
+    _, out, _ = hkd("distill", "photos", *PAIR, "--out", "out")
+    assert out.count(line) == 1
+    assert (f"Warning: {line}" in out) == (low < 0)
 
 
 @pytest.mark.parametrize("command", [("datasets",), ("datasets", "show", "ds_1")])

@@ -1,14 +1,18 @@
 import json
 import math
+import re
+import shutil
 import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import onnxruntime
 import pytest
 import safetensors.torch
 import timm
 import torch
+from sklearn import metrics
 from torch import nn
 
 from benchmarks import score_onnx
@@ -17,7 +21,7 @@ from hkd.preprocess import Preprocess
 from hkd_core import distill, job
 from hkd_core.export import verified
 from hkd_core.models.sources import build_student
-from tests.support.engine import CLASSES, new_host, run
+from tests.support.engine import CLASSES, new_host, run, run_example
 from tests.support.images import zip_bytes
 
 
@@ -43,6 +47,23 @@ def test_pillow_and_onnxruntime_alone_get_the_reported_score(artifacts, photos, 
     assert (report["result"]["student"]["top1"], report["scored_file"]) == (top1, "student.onnx")
 
 
+def test_the_cards_example_gets_the_reported_scores(artifacts, photos, tmp_path):
+    folder = shutil.copytree(artifacts, tmp_path / "student")
+    card = (folder / "MODEL_CARD.md").read_text("utf-8")
+    (script,) = re.findall(r"```python\n(.*?)```", card, re.DOTALL)
+    files, answers = sorted(photos.glob("test/*/*")), []
+    for file in files:
+        shutil.copy(file, folder / "photo.jpg")
+        answers.append(run_example(script, folder))
+    labels, (printed, logits) = [file.parent.name for file in files], zip(*answers, strict=True)
+    student = json.loads((folder / "report.json").read_text())["student"]
+    recall = metrics.recall_score(labels, printed, average=None)
+    assert [it["recall"] for it in student["per_class"]] == pytest.approx(recall)
+    log_loss = metrics.log_loss(labels, torch.tensor(np.concatenate(logits)).softmax(1).numpy())
+    assert student["calibration"]["log_loss"] == pytest.approx(log_loss, rel=1e-3)
+    assert "trained on the labels alone" in card
+
+
 def test_torchscript_needs_neither_timm_nor_hkd_and_matches_the_safetensors(artifacts):
     script = (
         "import sys, torch; sys.modules.update(timm=None, hkd=None, hkd_core=None);"
@@ -56,9 +77,10 @@ def test_torchscript_needs_neither_timm_nor_hkd_and_matches_the_safetensors(arti
     torch.testing.assert_close(logits, model(torch.full((3, 3, 32, 48), (0.75 - mean) / std)))
 
 
-def test_there_are_five_files_and_none_holds_a_path_of_the_server(artifacts):
+def test_there_are_six_files_and_none_holds_a_path_of_the_server(artifacts):
     students = {"student.onnx", "student.torchscript.pt", "student.safetensors"}
-    assert {f.name for f in artifacts.iterdir()} == students | {"preprocess.json", "report.json"}
+    texts = {"preprocess.json", "report.json", "MODEL_CARD.md"}
+    assert {f.name for f in artifacts.iterdir()} == students | texts
     for file in artifacts.iterdir():
         for folder in (Path(timm.__file__).parents[1], Path(verified.__file__).parent):
             assert bytes(folder) not in file.read_bytes()
@@ -80,11 +102,11 @@ def test_a_file_that_differs_from_the_student_fails_a_long_job_after_one_step(
     long, photos, tmp_path, monkeypatch
 ):
     monkeypatch.setattr(job, "TRIAL_EXPORT_SECONDS", 0 if long else math.inf)
-    metrics, options = [], {"method": "none", "export": {"formats": ["torchscript"]}}
+    reported, options = [], {"method": "none", "export": {"formats": ["torchscript"]}}
     with pytest.raises(InvalidInput, match="at batch size 1 its logits are off") as refusal:
-        distill(photos, None, BatchBound(), out=tmp_path, on_metric=metrics.append, **options)
+        distill(photos, None, BatchBound(), out=tmp_path, on_metric=reported.append, **options)
     assert (refusal.value.code, list(tmp_path.iterdir())) == ("export_failed", [])
-    assert (metrics[-1].step == 1) == long
+    assert (reported[-1].step == 1) == long
 
 
 def test_a_trial_export_is_made_once_for_an_architecture_and_size(tmp_path, monkeypatch):

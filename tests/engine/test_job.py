@@ -47,6 +47,10 @@ def test_a_job_stopped_in_each_phase_ends_with_the_same_bits(
         (tmp_path / name / "student.safetensors").read_bytes() for name in ("calm", "troubled")
     ]
     assert weights[0] == weights[1]
+    reports = [json.loads((tmp_path / n / "report.json").read_text()) for n in ("calm", "troubled")]
+    for report in reports:
+        del report["files"]["student.safetensors"]["cpu_latency_ms"]
+    assert reports[0] == reports[1]
     for phase in ("teacher", "distilling", "baseline"):
         losses = [
             [epoch.values["loss"] for epoch in host.epochs(phase)] for host in (calm, troubled)

@@ -1,7 +1,9 @@
 """Tiny networks, lessons and a host that remembers everything."""
 
 import shutil
+from contextlib import chdir, redirect_stdout
 from dataclasses import dataclass, field
+from io import StringIO
 from pathlib import Path
 from tempfile import mkdtemp
 
@@ -106,3 +108,10 @@ def run(dataset, out, host, weights=None, training=None, **fields):
     infos = {name: describe(file) for name, file in weights.items()}
     resolved = resolve(parse_spec(spec), Dataset(dataset).summary, infos)
     return run_job(resolved, dataset, weights, out, host)
+
+
+def run_example(script, folder, **names):
+    """What a model card's example prints in `folder`, and its logits."""
+    with chdir(folder), redirect_stdout(StringIO()) as printed:
+        exec(script, names)
+    return printed.getvalue().strip(), names["logits"]

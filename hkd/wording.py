@@ -1,0 +1,36 @@
+"""Words that the command, a job's warnings and its model card have in common."""
+
+from collections.abc import Mapping
+
+from hkd.resources import Result, SplitName
+
+
+def printable(text: str) -> str:
+    """One line that a terminal shows and does not obey: class and file names are anyone's text."""
+    if text.isprintable():
+        return text
+    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+
+
+def describe_splits(splits: Mapping[SplitName, int]) -> str:
+    return ", ".join(f"{count:,} {split}" for split, count in splits.items() if count)
+
+
+def describe_gain(result: Result) -> str | None:
+    """Whether distillation helped; None without a baseline."""
+    if (gain := result.gain) is None:
+        return None
+    if gain.verdict == "helped":
+        verdict = "Distillation helped"
+    elif gain.verdict == "hurt":
+        verdict = "Distillation did not help, and made the student worse"
+    elif gain.value > 0:
+        verdict = "The gain from distillation is within noise"
+    else:
+        verdict = "Distillation did not help, though the difference is within noise"
+    student, alone = (getattr(score, result.metric) for score in (result.student, result.baseline))
+    return (
+        f"{verdict}: {result.metric} is {student:.1%} against {alone:.1%} for the student alone "
+        f"({100 * gain.value:+.1f} points, {gain.confidence:.0%} interval "
+        f"{100 * gain.low:+.1f} to {100 * gain.high:+.1f})."
+    )

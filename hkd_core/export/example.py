@@ -1,0 +1,58 @@
+"""The model card's example: Python that classifies one image with a student's files."""
+
+from hkd.preprocess import Preprocess
+from hkd_core.export.formats import FORMATS
+from hkd_core.models.sources import Built
+
+_SCRIPT = """\
+import json
+import numpy as np
+{imports}
+from PIL import Image, ImageOps
+
+classes = json.load(open("preprocess.json", encoding="utf-8"))["classes"]
+image = ImageOps.exif_transpose(Image.open("photo.jpg")).convert("RGB")
+{fit}
+images = np.asarray(image, np.float32).transpose(2, 0, 1)[None] / 255
+{run}
+print(classes[int(logits.argmax())])"""
+
+_CROP = """\
+scale = max({resize} / min(image.size), {width} / image.width, {height} / image.height)
+image = image.resize((round(image.width * scale), round(image.height * scale)), Image.BICUBIC)
+left, top = (image.width - {width}) // 2, (image.height - {height}) // 2
+image = image.crop((left, top, left + {width}, top + {height}))"""
+_FITS = {
+    "crop": _CROP,
+    "stretch": "image = image.resize(({width}, {height}), Image.BICUBIC)",
+    "pad": "image = ImageOps.pad(image, ({width}, {height}), Image.BICUBIC)",
+}
+
+
+def example(file: str, student: Built, preprocess: Preprocess) -> str:
+    """It holds no text of the user's, so nothing can break out of its code block."""
+    height, width = preprocess.image_size
+    fit = _FITS[preprocess.fit].format(height=height, width=width, resize=preprocess.resize)
+    imports, run = _runtime(file, student)
+    return _SCRIPT.format(imports=imports, fit=fit, run=run)
+
+
+def _runtime(file: str, student: Built) -> tuple[str, str]:
+    """The imports, and the lines that turn `images` into `logits`."""
+    if file == FORMATS["onnx"].name:
+        session = f'onnxruntime.InferenceSession("{file}")'
+        return "import onnxruntime", f'(logits,) = {session}.run(None, {{"images": images}})'
+    if file == FORMATS["torchscript"].name:
+        return "import torch", f'logits = torch.jit.load("{file}")(torch.from_numpy(images))'
+    if student.is_timm:
+        imports = "from pathlib import Path\nfrom hkd_core.models.create import restore"
+        load = f'model, _ = restore(Path("{file}"))'
+    else:
+        imports = "from safetensors.torch import load_file"
+        load = f'model.load_state_dict(load_file("{file}"))  # model: the module that you gave'
+    mean, std = ([float(x) for x in student.network.normalisation[it]] for it in ("mean", "std"))
+    return f"import torch\n{imports}", (
+        f"{load}\n"
+        f"mean, std = torch.tensor([{mean}, {std}])[..., None, None]\n"
+        "logits = model.eval()((torch.from_numpy(images) - mean) / std)"
+    )
