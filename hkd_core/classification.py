@@ -89,7 +89,7 @@ class Classification:
             top1=tally.score("top1"),
             balanced_accuracy=tally.score("balanced_accuracy"),
             macro_f1=tally.score("macro_f1"),
-            worst_class=self.classes[np.nanargmin(recall)],
+            worst_class=self.classes[int(np.nanargmin(recall))],
             worst_class_recall=np.nanmin(recall),
             parameters=parameters,
         )
