@@ -28,7 +28,7 @@ from hkd_core.models.sources import Source, build_student, known_rows
 from hkd_core.teacher import Teacher
 from hkd_core.training.course import Course
 from hkd_core.training.lesson import Lesson
-from hkd_core.training.stored import StoredOutputs
+from hkd_core.training.stored import EXPENDABLE, StoredOutputs
 
 
 class Cast:
@@ -106,7 +106,7 @@ class Cast:
             if not self.spec.training.views:
                 return None
             folder = self.host.scratch
-        shelf = Shelf(folder / "outputs", self.host.cache_bytes)
+        shelf = Shelf(folder / "outputs", self.host.cache_bytes, EXPENDABLE)
         digest = self.summary.digest
         return StoredOutputs(method, course.batches, course.steps, self.device, shelf, digest)
 

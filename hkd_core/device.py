@@ -81,9 +81,12 @@ class Device:
         for layer in module.modules():
             if isinstance(layer, nn.Conv2d):
                 layer.weight.data = layer.weight.data.to(memory_format=torch.channels_last)
-        # In bf16 on a CPU, the fused kernel trains more slowly than the plain form.
-        fuse_attention(module, self.is_gpu or not (self.bf16 and backward))
+        self.choose_attention(module, backward)
         return module
+
+    def choose_attention(self, module: nn.Module, backward: bool) -> None:
+        """In bf16 on a CPU, the fused kernel trains more slowly than the plain form."""
+        fuse_attention(module, self.is_gpu or not (self.bf16 and backward))
 
     def free_bytes(self) -> int:
         if self.is_gpu:

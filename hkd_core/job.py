@@ -17,17 +17,19 @@ from hkd_core.host import Host
 from hkd_core.models.sources import Source
 from hkd_core.outcome import publish
 from hkd_core.teacher import Teacher
+from hkd_core.timetable import Timetable
 from hkd_core.training.checkpoints import Checkpoints
 from hkd_core.training.forecast import Forecast
 from hkd_core.training.loop import Loop
 from hkd_core.training.plan import Plan
-from hkd_core.training.timetable import Timetable, seconds_per_image
+from hkd_core.training.schedule import Limit
 from hkd_core.training.trial import Trial, compiling_pays, try_course
 
 # A shorter job finds out soon enough whether its student can be exported.
 TRIAL_EXPORT_SECONDS = 60
 # Compiling takes a minute or two and saves a tenth or more, so a shorter phase would lose by it.
 COMPILE_SECONDS = 30 * 60
+NO_LIMIT = Limit()
 
 
 def run_job(
@@ -40,10 +42,11 @@ def run_job(
     job = _Job(spec, Dataset(dataset), weights, host)
     cast = job.cast
     teacher = job.ready(cast.teacher) if cast.teacher else None
-    steps = job.train("distilling", job.distilling_ends())
+    steps = job.train("distilling", job.limit)
     alone = None
     if baseline := job.courses.get("baseline"):
         job.courses["baseline"] = replace(baseline, steps=steps, patience=None)
+        job.foresee()
         job.train("baseline")
         alone = cast.task.examine(baseline.lesson.learner, cast.scored, cast.device)
     job.forecast.announce("exporting")
@@ -63,9 +66,10 @@ class _Job:
         if "teacher" not in self.courses:
             self._store_outputs()
         self.trials = {phase: self._try(phase) for phase in self.courses}
-        self._foresee()
+        self.foresee()
+        self.forecast.announce("preparing")
         self._export_cost: ExportCost | None = None
-        self.timetable = self._fit(deadline) if spec.training.max_minutes else None
+        self.limit = self._fit(deadline) if spec.training.max_minutes else NO_LIMIT
 
     def ready(self, teacher: Teacher) -> Scored:
         self.forecast.announce("teacher")
@@ -80,27 +84,28 @@ class _Job:
         self.host.log(f"The teacher's top-1 on {self.cast.split} is {scored.score.top1:.1%}.")
         return scored
 
-    def distilling_ends(self) -> float:
-        if self.timetable is None:
-            return math.inf
-        return self.timetable.distilling_ends(self._pace("distilling"), self._pace("baseline"))
-
-    def train(self, phase: Phase, deadline: float = math.inf) -> int:
+    def train(self, phase: Phase, limit: Limit = NO_LIMIT) -> int:
         course, parts = self.courses.pop(phase), self.trials[phase]["parts"]
 
         def interlude() -> None:
             if sum(self.forecast.seconds.values()) >= TRIAL_EXPORT_SECONDS:
                 self._try_export()
-            seconds = min(self.forecast.seconds[phase], deadline - time.monotonic())
-            worth_a_try = seconds >= COMPILE_SECONDS and course.grow_from == 1
+            seconds = min(self.forecast.seconds[phase], limit.deadline - time.monotonic())
+            # Under a time limit, nothing is set aside for compiling a baseline.
+            unplanned = phase == "baseline" and self.limit is not NO_LIMIT
+            worth_a_try = seconds >= COMPILE_SECONDS and course.grow_from == 1 and not unplanned
             if self.plan.choose(
                 f"compile {phase}", lambda: worth_a_try and compiling_pays(course, parts)
             ):
                 self.host.log(f"The {phase} phase runs compiled.")
                 course.lesson.compile_learner()
 
-        loop = Loop(course, parts, self.host, self.checkpoints, self.forecast, deadline)
+        loop = Loop(course, parts, self.host, self.checkpoints, self.forecast, limit)
         return loop.run(interlude)
+
+    def foresee(self) -> None:
+        courses = self.courses.items()
+        self.forecast.seconds = {phase: self._pace(phase) * c.steps for phase, c in courses}
 
     def _store_outputs(self) -> None:
         """Only once the teacher's weights are final."""
@@ -118,11 +123,6 @@ class _Job:
     def _pace(self, phase: Phase) -> float:
         return self.trials[phase]["seconds_per_step"] if phase in self.courses else 0
 
-    def _foresee(self) -> None:
-        courses = self.courses.items()
-        self.forecast.seconds = {phase: self._pace(phase) * c.steps for phase, c in courses}
-        self.forecast.announce("preparing")
-
     def _try_export(self) -> ExportCost:
         cast = self.cast
         self._export_cost = self._export_cost or try_export(
@@ -130,30 +130,20 @@ class _Job:
         )
         return self._export_cost
 
-    def _fit(self, deadline: float) -> Timetable:
-        """Sets time aside for what follows training, and shortens the teacher's course to fit."""
-        cast, teacher, export = self.cast, self.cast.teacher, self._try_export()
-        val, scored = cast.summary.splits["val"], len(cast.scored.indices)
-        scoring = seconds_per_image(cast.student.network, cast.device)
-        scoring *= val + (val + scored) * cast.spec.baseline
-        timetable = Timetable(deadline, scoring + export.seconds + scored * export.per_image)
-        course = self.courses.get("teacher")
-
-        def halvings() -> int:
-            pace, seconds = self._pace("teacher"), 0.0
-            if teacher and not teacher.is_scored(cast.split):
-                per_image = seconds_per_image(teacher.network, cast.device)
-                seconds = per_image * (2 * val + cast.summary.splits["test"])
-                pace += per_image * val / course.steps_per_epoch if course else 0
-            student_pace = self._pace("distilling") + self._pace("baseline")
-            steps = course.steps if course else 0
-            return timetable.teacher_halvings(steps, pace, seconds, student_pace)
-
-        if (times := self.plan.choose("teacher halvings", halvings)) and teacher and course:
+    def _fit(self, deadline: float) -> Limit:
+        """Sets time aside for what follows distilling, and shortens the teacher's course to fit."""
+        teacher, course = self.cast.teacher, self.courses.get("teacher")
+        export, epoch = self._try_export(), self.courses["distilling"].steps_per_epoch
+        timetable = Timetable(self.cast, deadline, export, self._pace("baseline"), epoch)
+        paces = self._pace("teacher"), self._pace("distilling")
+        times = self.plan.choose(
+            "teacher halvings", partial(timetable.teacher_halvings, course, *paces)
+        )
+        if times and teacher and course:
             teacher.shorten(times)
             self.courses["teacher"] = replace(course, steps=course.steps >> times)
             if teacher.reused:
                 del self.courses["teacher"]
                 self._store_outputs()
-            self._foresee()
-        return timetable
+            self.foresee()
+        return timetable.limit

@@ -37,7 +37,8 @@ def distill(
     `data` is a folder or an archive. A model is a timm name, the `Path` of a weights file that
     hkd wrote, a module (which is copied, not changed), or the spec's long form with one of those
     as its `name`. `fields` are the rest of a job spec: `method`, `training`, `export`, `baseline`.
-    With `cache`, adapted teachers are kept in that folder for later calls.
+    With `cache`, that folder keeps adapted teachers, and up to 20 GB of their outputs, for later
+    calls.
     """
     sources: dict[str, Source] = {}
     infos: dict[str, WeightsInfo] = {}
@@ -56,7 +57,10 @@ def distill(
     with TemporaryDirectory(prefix="hkd-") as temporary:
         folders = [Path(temporary, name) for name in ("dataset", "scratch", "artifacts", "cache")]
         dataset, scratch, artifacts, own_cache = folders
-        host = LocalHost(scratch, Path(cache or own_cache), on_metric)
+        read_again = cache or spec.training.views
+        host = LocalHost(
+            scratch, Path(cache or own_cache), on_metric, CACHE_BYTES * bool(read_again)
+        )
         for folder in (*folders, host.cache, Path(out)):
             folder.mkdir(parents=True, exist_ok=True)
         summary = ingest(Path(data), dataset)

@@ -75,10 +75,9 @@ class Teacher:
         self.reused = self._reuse()
 
     def shorten(self, halvings: int) -> None:
-        """Make do with a course halved so many times, unless a longer one's weights are stored."""
-        while self.halvings < halvings and not self.reused:
-            self.halvings += 1
-            self.reused = self._reuse()
+        """Make do with a course halved so many times."""
+        self.halvings = halvings
+        self.reused = self._reuse()
         self.host.log(f"To fit the time, the teacher has 1/{2**self.halvings} of its usual steps.")
 
     def course(self) -> Course | None:
@@ -108,16 +107,21 @@ class Teacher:
         file = self.host.scratch / "teacher.safetensors"
         self.built.save(file, self.feed.preprocess.fit)
         self._save(".safetensors", file)
+        # Of two jobs that adapted it at once, the first one's weights are kept, and serve both.
+        self._restore()
 
-    def is_scored(self, split: SplitName) -> bool:
-        return self._load(f"-{split}.npy") is not None
+    def is_adapted(self, halvings: int) -> bool:
+        return self._load(".safetensors", halvings) is not None
+
+    def is_scored(self, split: SplitName, halvings: int) -> bool:
+        return self._load(f"-{split}.npy", halvings) is not None
 
     def examine(self, split: SplitName) -> Scored:
         """Stops the job if `val` shows that the teacher knows nothing.
 
         Its predictions are stored for later jobs, and its score follows from them.
         """
-        if file := self._load(f"-{split}.npy"):
+        if file := self._load(f"-{split}.npy", self.halvings):
             labels = self.feed.dataset.split(split).labels
             return self.task.scored(np.load(file), labels, self.network)
         self.device.place(self.network, backward=False)
@@ -131,8 +135,12 @@ class Teacher:
         return scored
 
     def describe(self) -> dict[str, Any]:
-        size = self.network.image_size
-        return {"adaptation": self.adaptation, "reused": self.reused, "image_size": size}
+        return {
+            "adaptation": self.adaptation,
+            "share_of_steps": 1 / 2**self.halvings,
+            "reused": self.reused,
+            "image_size": self.network.image_size,
+        }
 
     def _build(self, rows: list[int] | None) -> Built:
         assert self.spec.image_size
@@ -215,14 +223,18 @@ class Teacher:
         return f"teacher-{digest(facts)}"
 
     def _reuse(self) -> bool:
-        if self.adaptation == "none" or not (file := self._load(".safetensors")):
+        if self.adaptation == "none" or not self._restore():
             return False
-        self.network.model.load_state_dict(load_weights(file)[0])
         self.host.log(f"Reusing {self.spec.name} as an earlier job adapted it to this dataset.")
         return True
 
-    def _load(self, suffix: str) -> Path | None:
-        return self.host.load_shared(f"{self.key}-{self.halvings}{suffix}") if self.key else None
+    def _restore(self) -> bool:
+        if file := self._load(".safetensors", self.halvings):
+            self.network.model.load_state_dict(load_weights(file)[0])
+        return file is not None
+
+    def _load(self, suffix: str, halvings: int) -> Path | None:
+        return self.host.load_shared(f"{self.key}-{halvings}{suffix}") if self.key else None
 
     def _save(self, suffix: str, file: Path) -> None:
         if self.key:

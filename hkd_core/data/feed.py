@@ -67,6 +67,7 @@ class Feed:
         fit, augment = self.preprocess.fit, self.settings.augment
         balanced = name == "train" and self.settings.metric != "top1"
         views = Views(pictures, sizes, width / height, fit, augment, seed)
-        period = math.ceil(most_views * len(split) / count) if most_views else None
+        order = Order(split.labels, balanced, seed)
+        period = math.ceil(most_views * order.cycle / count) if most_views else None
         facts = [file.stem, sizes[-1], width / height, fit, augment.model_dump(), balanced, seed]
-        return Stream(views, Order(split.labels, balanced, seed), count, period, facts)
+        return Stream(views, order, count, period, facts)

@@ -33,6 +33,9 @@ class Records:
     def stride(self) -> int:
         return self.width + CHECK_BYTES
 
+    def has_room(self, start: int, count: int) -> bool:
+        return start + count <= self.capacity
+
     def read(self, start: int, inputs: list[int]) -> Bytes | None:
         """N×width bytes from record `start` on, if all N match their inputs' checksums."""
         size = len(inputs) * self.stride
@@ -61,27 +64,37 @@ def _checks(rows: Bytes, inputs: list[int]) -> Bytes:
 class Shelf:
     """One job's files. They displace those of other jobs, the least recently used first."""
 
-    def __init__(self, folder: Path, budget: int) -> None:
-        folder.mkdir(parents=True, exist_ok=True)
-        self.folder = folder
-        used = sum(size for _, size, _ in self._files())
-        self.budget = self._unclaimed = min(budget, (used + shutil.disk_usage(folder).free) // 4)
+    def __init__(self, folder: Path, budget: int, expendable: str = "") -> None:
+        """Files with the suffix `expendable` all go before any other."""
+        self.folder, self.expendable, self.budget = folder, expendable, 0
         self._own: set[Path] = set()
-        self._granted = 0
+        with suppress(OSError):
+            folder.mkdir(parents=True, exist_ok=True)
+            used = sum(size for _, size, _ in self._files())
+            self.budget = min(budget, (used + shutil.disk_usage(folder).free) // 4)
+            self._make_room(0)
+        self._unclaimed, self._granted = self.budget, 0
 
-    def claim(self, name: str, width: int, wanted: int) -> Records:
-        """Room for as many of the `wanted` records as earlier claims have left."""
-        stride = width + CHECK_BYTES
-        records = Records(self.folder / name, width, min(wanted, self._unclaimed // stride))
-        self._unclaimed -= records.capacity * stride
-        self._own.add(records.file)
-        with suppress(FileNotFoundError):
-            os.utime(records.file)
-        return records
+    def claim(self, width: int, wanted: dict[str, int]) -> list[Records]:
+        """Room in each named file for the same share of its `wanted` records, of what is left."""
+        stride, total = width + CHECK_BYTES, sum(wanted.values())
+        room, claimed = self._unclaimed // stride, []
+        for name, count in wanted.items():
+            file, fits = self.folder / name, count * room // total
+            claimed.append(Records(file, width, min(count, fits)))
+            self._own.add(file)
+            held = 0
+            with suppress(OSError):
+                # A longer job's records stay, as far as there is room.
+                held = min(file.stat().st_size, fits * stride)
+                os.truncate(file, held)
+                os.utime(file)
+            self._unclaimed -= max(held, min(count, fits) * stride)
+        return claimed
 
     def put(self, records: Records, start: int, inputs: list[int], rows: Bytes) -> None:
         """What cannot be kept is computed again, so a full disk is no error."""
-        if start + len(rows) > records.capacity:
+        if not records.has_room(start, len(rows)):
             return
         size = len(rows) * records.stride
         with suppress(OSError):
@@ -92,7 +105,7 @@ class Shelf:
                 records.write(start, inputs, rows)
 
     def _make_room(self, wanted: int) -> int:
-        files = sorted(self._files())
+        files = sorted(self._files(), key=lambda f: (f[2].suffix != self.expendable, f[0]))
         room = self.budget - sum(size for _, size, _ in files)
         for _, size, file in files:
             if room < wanted and file not in self._own:

@@ -32,7 +32,7 @@ class Method(nn.Module):
     teacher_need: Literal["logits", "last_map", "maps"] = "logits"
     """Of the untouched teacher. All but `maps` can be stored."""
     trains_through_teacher = False
-    """Whether most steps send gradients back through the teacher."""
+    """Whether the steps that consult the teacher send gradients back through the teacher."""
 
     def __init__(self, pair: Pair) -> None:
         super().__init__()

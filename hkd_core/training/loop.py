@@ -14,7 +14,7 @@ from hkd_core.training.checkpoints import Checkpoints
 from hkd_core.training.course import Course
 from hkd_core.training.forecast import Forecast
 from hkd_core.training.meter import Meter
-from hkd_core.training.schedule import Schedule
+from hkd_core.training.schedule import Limit, Schedule
 
 
 class Loop:
@@ -25,14 +25,14 @@ class Loop:
         host: Host,
         checkpoints: Checkpoints,
         forecast: Forecast,
-        deadline: float = math.inf,
+        limit: Limit,
     ) -> None:
         """Each batch is run in `parts`, to fit the device's memory."""
         self.course, self.parts, self.lesson = course, parts, course.lesson
         self.host, self.checkpoints, self.forecast = host, checkpoints, forecast
         self.lesson.prepare()
         self.optimizer = self.lesson.optimizer(course.lr, course.weight_decay, course.head_scale)
-        self.schedule = Schedule(course, self.optimizer, deadline)
+        self.schedule = Schedule(course, self.optimizer, limit)
         self.meter = Meter(course.batches.size)
         self.best_score, self.best_step = -math.inf, 0
         self.best_weights: dict[str, Any] = {}
@@ -68,7 +68,7 @@ class Loop:
     def _pause_for(self, interlude: Callable[[], None]) -> None:
         with self.lesson.device.same_random_state():
             interlude()
-        self.schedule.skip_pause()
+        self.schedule.restart_clock()
         self.forecast.begin(self.course, self.schedule)
 
     def _look_up(self) -> None:

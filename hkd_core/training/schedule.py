@@ -1,12 +1,12 @@
 """How far a phase has come. It sets the learning rate, and ends the phase.
 
-Each step moves it on by one, or by more where time is short or the score has stopped rising. So a
-phase that is cut short still goes through its whole decay.
+What is left of the decay is spread over the steps that are left. So a phase that is cut short, by
+the clock or because its score has stopped rising, still goes through all of it.
 """
 
 import math
 import time
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from timm.scheduler import CosineLRScheduler
@@ -18,10 +18,16 @@ WARMUP_SHARE = 0.1
 GROWN_AT = 0.7
 
 
+class Limit(NamedTuple):
+    deadline: float = math.inf
+    """On the monotonic clock."""
+    reserve: float = 0
+    """Seconds to leave before it for each step taken: a baseline will take as many."""
+
+
 class Schedule:
-    def __init__(self, course: Course, optimizer: torch.optim.Optimizer, deadline: float) -> None:
-        """`deadline` is on the monotonic clock."""
-        self.course, self.deadline = course, deadline
+    def __init__(self, course: Course, optimizer: torch.optim.Optimizer, limit: Limit) -> None:
+        self.course, self.limit = course, limit
         warmup = int(WARMUP_SHARE * course.steps)
         self._rates = CosineLRScheduler(
             optimizer,
@@ -30,18 +36,13 @@ class Schedule:
             warmup_lr_init=course.lr / (warmup + 1),
             t_in_epochs=False,
         )
-        self.step = 0
-        self._position, self._least_stride = 0.0, 1.0
-        self._ticked = time.monotonic()
+        self.step, self._position = 0, 0.0
+        self.expected_steps = self._most_steps = course.steps
+        self._timed_from = 0, time.monotonic()
 
     @property
     def ended(self) -> bool:
-        return self._left < 1e-6
-
-    @property
-    def expected_steps(self) -> int:
-        stride = max(self._position / self.step, self._least_stride) if self.step else 1
-        return self.step if self.ended else self.step + math.ceil(self._left / stride)
+        return self.step >= self.expected_steps
 
     @property
     def scale(self) -> float:
@@ -53,27 +54,28 @@ class Schedule:
         self._rates.step_update(self._position)  # type: ignore[arg-type]
 
     def advance(self) -> None:
-        now = time.monotonic()
-        share_of_time = (now - self._ticked) / (max(self.deadline, now) - self._ticked)
-        self._position += max(self._least_stride, self._left * share_of_time)
-        self._ticked = now
         self.step += 1
+        left = math.floor(min(self._most_steps - self.step, self._affordable_steps()))
+        self._position += (self.course.steps - self._position) / (left + 1)
+        self.expected_steps = self.step + left
 
-    def skip_pause(self) -> None:
-        """Keep the time since the last step from counting as part of the next."""
-        self._ticked = time.monotonic()
+    def restart_clock(self) -> None:
+        """The pace is that of the steps from here on."""
+        self._timed_from = self.step, time.monotonic()
 
     def wind_down(self) -> None:
         """End after one more epoch."""
-        self._least_stride = max(self._least_stride, self._left / self.course.steps_per_epoch)
+        self._most_steps = min(self._most_steps, self.step + self.course.steps_per_epoch)
 
     def state_dict(self) -> dict[str, Any]:
-        return {"step": self.step, "position": self._position, "stride": self._least_stride}
+        return {"steps": (self.step, self.expected_steps, self._most_steps), "at": self._position}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self.step, self._position = state["step"], state["position"]
-        self._least_stride = state["stride"]
+        self.step, self.expected_steps, self._most_steps = state["steps"]
+        self._position = state["at"]
+        self.restart_clock()
 
-    @property
-    def _left(self) -> float:
-        return self.course.steps - self._position
+    def _affordable_steps(self) -> float:
+        (first, began), (deadline, reserve), now = self._timed_from, self.limit, time.monotonic()
+        pace = (now - began) / (self.step - first)
+        return max(deadline - now - reserve * self.step, 0) / (pace + reserve)

@@ -14,7 +14,7 @@ import timm
 import torch
 from torch import Tensor
 
-from hkd_core.data.batches import Batch, Stream, TrainingBatches
+from hkd_core.data.batches import Batch, TrainingBatches
 from hkd_core.data.shelf import Records, Shelf
 from hkd_core.device import Device
 from hkd_core.digest import digest
@@ -24,6 +24,8 @@ from hkd_core.models.stages import Outputs
 
 # Raise this with any change to the records, or to which of a teacher's maps is the last.
 VERSION = 1
+# Maps take many times the room of logits, and fewer methods read them.
+EXPENDABLE = ".map"
 
 
 class Column(NamedTuple):
@@ -72,15 +74,15 @@ class StoredOutputs:
         if last := method.last_teacher_map:
             kinds["map"] = (*last.grid, last.channels), STORED_MAP
 
-        def claim(kind: str, stream: Stream) -> Records:
+        def column(kind: str) -> Column:
             shape, dtype = kinds[kind]
-            name = f"{dataset}/{digest([VERSION, teacher, stream.facts])}.{kind}"
-            return shelf.claim(name, math.prod(shape) * dtype.itemsize, stream.positions(steps))
+            wanted = {
+                f"{dataset}/{digest([VERSION, teacher, s.facts])}.{kind}": s.positions(steps)
+                for s in batches.streams
+            }
+            return Column(shape, dtype, shelf.claim(math.prod(shape) * dtype.itemsize, wanted))
 
-        self._columns = [
-            Column(*kinds[kind], [claim(kind, stream) for stream in batches.streams])
-            for kind in kinds
-        ]
+        self._columns = [column(kind) for kind in kinds]
         read = self._columns[:1] if method.teacher_need == "logits" else self._columns
         self.batches = StoredBatches(batches, read)
 
@@ -102,6 +104,8 @@ class StoredOutputs:
         spans = _spans(self._batches, batch)
         outputs = batch.taught.logits, *batch.taught.maps
         for column, output in zip(self._columns, outputs, strict=True):
+            if not column.files[0].has_room(spans[0][0], len(spans[0][1])):
+                continue  # before the copy from the device
             parts = _raw(output.movedim(1, -1)).split([len(inputs) for _, inputs in spans])
             for file, span, rows in zip(column.files, spans, parts, strict=True):
                 self._shelf.put(file, *span, rows.numpy())

@@ -35,7 +35,9 @@ class Trial(TypedDict):
 
 
 def try_course(course: Course) -> Trial:
-    lesson, batch = course.lesson, course.source[0]
+    lesson = course.lesson
+    # A GPU must have room for the teacher too, since later outputs may not be stored.
+    batch = (course.batches if lesson.device.is_gpu else course.source)[0]
     lesson.prepare()
     most = course.batches.size // 2  # batch norm needs two images
     try:

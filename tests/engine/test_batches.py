@@ -90,9 +90,12 @@ def test_each_pass_shows_every_image_once_under_a_new_view(count, seed):
 
 def test_balanced_sampling_evens_out_the_classes_without_repeating_a_view():
     labels = np.array([0] * 970 + [2] * 30)
-    drawn = [Order(labels, True, 0)[position] for position in range(1000)]
-    assert np.mean([labels[image] == 2 for image, _ in drawn]) == pytest.approx(0.5, abs=0.05)
-    assert len(set(drawn)) == 1000
+    order = Order(labels, True, 0)
+    drawn = [order[position] for position in range(order.cycle)]
+    assert sum(labels[image] == 2 for image, _ in drawn[:100]) == 50
+    assert len(set(drawn)) == len(drawn)
+    assert len({image for image, _ in drawn}) == 1000
+    assert Order(labels, True, 0)[1234] == drawn[1234]
 
 
 @settings(max_examples=60, derandomize=True, deadline=None)

@@ -125,7 +125,7 @@ def test_distill_takes_ready_modules_and_leaves_them_unchanged(photos, tmp_path)
     teacher, student = convnet(16), convnet(8)
     before = copy.deepcopy([teacher.state_dict(), student.state_dict()])
     method = {"name": "pat", "width": 32, "kd_weight": 0.1}
-    training = {"epochs": 8, "batch_size": 12, "image_size": 32, "lr": 0.01}
+    training = {"epochs": 20, "batch_size": 12, "image_size": 32, "lr": 0.01}
     export = {"formats": ["torchscript"]}
     result = distill(
         photos, teacher, student, method=method, training=training, export=export, out=tmp_path

@@ -9,6 +9,7 @@ import torch
 
 from hkd.errors import InvalidInput
 from hkd_core import job
+from hkd_core.data import pictures
 from hkd_core.host import Stopped
 from hkd_core.methods.base import Method
 from hkd_core.training import trial
@@ -23,7 +24,8 @@ def clock(monkeypatch):
     """Only steps take time, so that nothing here depends on the machine's speed."""
     now, ticks, step = [0.0], itertools.count(), Lesson.step
 
-    def read():
+    def read(spent=0):
+        now[0] += spent
         return now[0] + 1e-6 * next(ticks)
 
     def slow_step(lesson, batch, *rest):
@@ -77,8 +79,46 @@ def test_teacher_student_and_baseline_share_the_time(clock, dataset, teacher_fil
     assert (teacher, baseline) == (32, student)
     assert 20 < student < 36
     # The hurried teacher serves the next hurried job, but not one that has the time.
-    assert steps(3)[0] == 0
+    assert steps(3)[0] == steps(1.5)[0] == 0
     assert steps(10) == [64, 36, 36]
+
+
+@pytest.mark.parametrize(("stop_at", "views"), [((40,), None), ((), 1)])
+def test_a_baseline_fits_after_a_resume_or_a_change_of_pace(
+    clock, dataset, teacher_file, tmp_path, monkeypatch, stop_at, views
+):
+    run_teacher, host = Method.run_teacher, new_host(tmp_path, stop_at=stop_at)
+    monkeypatch.setattr(Method, "run_teacher", lambda *a: clock(2) and run_teacher(*a))
+    monkeypatch.setattr(job, "COMPILE_SECONDS", 400)
+    training = {"epochs": 100, "max_minutes": 5, "views": views, "unlabelled_ratio": 0}
+    fields = {"teacher": "mdl_1", "method": "kd", "baseline": True}
+    for _ in stop_at:
+        with pytest.raises(Stopped):
+            run(dataset, tmp_path, host, {"mdl_1": teacher_file}, training, **fields)
+    run(dataset, tmp_path, host, {"mdl_1": teacher_file}, training, **fields)
+    assert 280 < clock() <= 300
+    assert host.epochs("baseline")[-1].step == host.epochs("distilling")[-1].step
+
+
+def test_slow_decoding_counts_against_the_time(clock, dataset, tmp_path, monkeypatch):
+    decode = pictures.decode
+    monkeypatch.setattr(pictures, "decode", lambda content: clock(2) and decode(content))
+    run(
+        dataset,
+        tmp_path,
+        new_host(tmp_path),
+        None,
+        {"epochs": 100, "max_minutes": 5},
+        method="none",
+    )
+    assert 240 < clock() <= 300
+
+
+def test_a_slow_start_costs_no_steps_that_the_time_allows(clock, dataset, tmp_path, monkeypatch):
+    decode, host = pictures.decode, new_host(tmp_path)
+    monkeypatch.setattr(pictures, "decode", lambda content: clock(2) and decode(content))
+    run(dataset, tmp_path, host, None, {"epochs": 20, "max_minutes": 7.5}, method="none")
+    assert host.steps == 100
 
 
 def test_too_little_time_is_refused_before_training(clock, dataset, tmp_path):

@@ -93,9 +93,29 @@ def test_logits_come_first_in_a_small_budget(job):
     assert job(method="kd", cache_bytes=5000)[0] == []
 
 
+def test_a_short_jobs_maps_make_way_for_a_longer_ones_logits(job):
+    for epochs in (2, 12):
+        job({"epochs": epochs}, method="kd", cache_bytes=20_000)
+    assert job({"epochs": 12}, method="kd", cache_bytes=20_000)[0] == []
+    job(cache_bytes=0)
+    assert job.files() == []
+
+
+def test_expendable_files_go_before_older_ones(tmp_path):
+    for name in ("old.logits", "newer.map", "newest.logits"):
+        shelf = Shelf(tmp_path, 250, ".map")
+        shelf.put(shelf.claim(96, {f"a/{name}": 1})[0], 0, [0], np.zeros((1, 96), np.uint8))
+    assert {file.name for file in tmp_path.glob("a/*")} == {"old.logits", "newest.logits"}
+
+
+def test_streams_share_a_budget_that_holds_only_some_steps(tmp_path):
+    files = Shelf(tmp_path, 400).claim(6, {"a/labelled": 60, "a/unlabelled": 20})
+    assert [file.capacity for file in files] == [30, 10]
+
+
 def test_a_record_made_from_other_pixels_reads_as_missing(tmp_path):
     shelf = Shelf(tmp_path, 1000)
-    records, rows = shelf.claim("a/b", 3, 10), np.zeros((2, 3), np.uint8)
+    records, rows = shelf.claim(3, {"a/b": 10})[0], np.zeros((2, 3), np.uint8)
     shelf.put(records, 4, [11, 12], rows)
     assert np.array_equal(records.read(4, [11, 12]), rows)
     for start, inputs in [(4, [11, 13]), (0, [11, 12]), (5, [12, 12]), (50, [11])]:
@@ -112,7 +132,7 @@ def test_jobs_stay_within_the_budget_and_the_latest_keeps_its_records(
     folder = tmp_path_factory.mktemp("shelf")
     for number, (width, count) in enumerate(jobs):
         shelf = Shelf(folder, budget)
-        records = shelf.claim(f"data/{number}", width, count)
+        (records,) = shelf.claim(width, {f"data/{number}": count})
         for start in range(count):
             shelf.put(records, start, [start], np.full((1, width), start, np.uint8))
         assert sum(file.stat().st_size for file in folder.glob("*/*")) <= budget

@@ -39,7 +39,8 @@ def test_four_fields_make_a_job_with_every_default(api, store):
     assert (response.status_code, job["status"], job["attempt"]) == (202, "queued", 0)
     assert api.get(response.headers["location"]).json() == job
     assert job["spec"]["student"] == {"name": "mobilenetv2_100", "pretrained": True}
-    assert None not in job["spec"]["training"].values()
+    unset = {name for name, value in job["spec"]["training"].items() if value is None}
+    assert unset == {"max_minutes", "views", "patience"}
     assert job["created_at"].endswith("Z")
 
 
