@@ -18,8 +18,8 @@ import torch
 
 from hkd import catalogue
 from hkd.errors import HkdError
+from hkd.method_specs import PatSpec, SfkdSpec
 from hkd.preprocess import Preprocess
-from hkd.spec import PatSpec, SfkdSpec
 from hkd_core.classification import Classification
 from hkd_core.data.batches import Batch
 from hkd_core.device import Device

@@ -7,8 +7,8 @@ from fastapi import APIRouter, Query
 
 from hkd import catalogue
 from hkd.catalogue import Architecture
+from hkd.method_specs import METHODS
 from hkd.resources import MethodInfo, Page
-from hkd.spec import METHODS
 from hkd_api.dependencies import Limit
 from hkd_api.pages import AfterName, page_by_name
 

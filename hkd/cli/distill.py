@@ -18,8 +18,9 @@ from hkd.client import Client
 from hkd.connection import Unreachable
 from hkd.defaults import resolve
 from hkd.errors import InvalidInput, no_student
+from hkd.method_specs import METHODS
 from hkd.resources import Dataset, Job, WeightsInfo
-from hkd.spec import METHODS, JobSpec, parse_spec
+from hkd.spec import JobSpec, parse_spec
 
 _IDS = ("mdl_", "job_")
 _NAME = "A timm name, or the id of an uploaded model or of a finished job."

@@ -1,10 +1,10 @@
-"""Distillation methods. A new one takes a file here, an entry below and a spec in `hkd.spec`."""
+"""Distillation methods. Each has a file here, an entry below and a spec in `hkd.method_specs`."""
 
 from collections.abc import Callable
 from typing import Any
 
 from hkd.errors import InvalidInput
-from hkd.spec import MethodSpec
+from hkd.method_specs import MethodSpec
 from hkd_core.methods.base import Method, Pair
 from hkd_core.methods.kd import Kd
 from hkd_core.methods.pat import Pat

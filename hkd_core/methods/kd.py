@@ -3,7 +3,7 @@
 import torch.nn.functional as F
 from torch import Tensor
 
-from hkd.spec import KdSpec
+from hkd.method_specs import KdSpec
 from hkd_core.methods.base import Method, Pair
 from hkd_core.models.stages import Outputs
 

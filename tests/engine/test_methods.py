@@ -11,7 +11,7 @@ from torch import nn
 from torch.testing import assert_close
 
 from hkd.errors import InvalidInput
-from hkd.spec import METHODS, KdSpec, PatSpec, SfkdSpec
+from hkd.method_specs import METHODS, KdSpec, PatSpec, SfkdSpec
 from hkd_core.device import Device
 from hkd_core.models.network import Network
 from hkd_core.models.stages import Outputs

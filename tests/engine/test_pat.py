@@ -5,7 +5,7 @@ import torch
 import torch.nn.functional as F
 from torch.testing import assert_close
 
-from hkd.spec import PatSpec
+from hkd.method_specs import PatSpec
 from hkd_core.methods.pat import Standardiser
 from hkd_core.methods.pat.aligners import MapAligner
 from hkd_core.methods.pat.attention import Patches, RegionAwareAttention

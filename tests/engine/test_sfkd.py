@@ -5,7 +5,7 @@ import torch
 from scipy.special import logsumexp
 from torch.testing import assert_close
 
-from hkd.spec import SfkdSpec
+from hkd.method_specs import SfkdSpec
 from hkd_core.methods.sfkd.refinement import SpectralRefinement, band_coordinates
 from hkd_core.methods.sfkd.spectra import amplitudes, frequency_loss, gaussian_mask
 from hkd_core.methods.sfkd.wavelet import Haar

@@ -9,7 +9,7 @@ import sys
 import httpx
 import pytest
 
-from hkd.spec import METHODS
+from hkd.method_specs import METHODS
 from hkd_store import jobs
 
 pytestmark = pytest.mark.parametrize("settings", ["sqlite"], indirect=True)

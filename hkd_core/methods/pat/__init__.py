@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from hkd.spec import PatSpec
+from hkd.method_specs import PatSpec
 from hkd_core.methods.base import Method, Pair
 from hkd_core.methods.kd import kd_loss
 from hkd_core.methods.pat.aligners import MapAligner, TokenAligner

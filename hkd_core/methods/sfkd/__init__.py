@@ -8,7 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from hkd.spec import SfkdSpec
+from hkd.method_specs import SfkdSpec
 from hkd_core.methods.base import Method, Pair
 from hkd_core.methods.grids import shrink
 from hkd_core.methods.kd import kd_loss
