@@ -8,6 +8,7 @@ from hkd.section import Section
 
 Weight = Annotated[float, Field(ge=0, le=1000)]
 Temperature = Annotated[float, Field(ge=0.1, le=100)]
+Epsilon = Annotated[float, Field(ge=1, le=4)]
 
 
 class PatSpec(Section):
@@ -73,13 +74,127 @@ class KdSpec(Section):
     """Standardise each logit vector first (published with temperature 2 and weight 9)."""
 
 
+class FitnetSpec(Section):
+    """FitNets: the squared error at each stage, after a 1×1 convolution."""
+
+    name: Literal["fitnet"] = "fitnet"
+    standardise: bool = True
+    """Standardise the teacher's channels before matching them. The paper does not: use false."""
+    temperature: Temperature = 1.0
+    feature_weight: Weight = 1.0
+    kd_weight: Weight = 1.0
+    """On the KL divergence of the logits, which PAT's authors add in their comparison."""
+
+
+class OfaSpec(Section):
+    """One-for-All: an exit head at each student stage learns the teacher's answer."""
+
+    name: Literal["ofa"] = "ofa"
+    epsilon: Epsilon = 1.25
+    """ε, which stresses the label where the teacher is sure of it. Published: 1 to 1.5."""
+    temperature: Temperature = 1.0
+    weight: Weight = 1.0
+    """On the student's own logits."""
+    exit_weight: Weight = 1.0
+    """On each exit. The authors used 0.1 for CNN students on CIFAR."""
+
+
+class DkdSpec(Section):
+    """Decoupled distillation: the label against the rest, and the rest among themselves."""
+
+    name: Literal["dkd"] = "dkd"
+    temperature: Temperature = 1.0
+    target_weight: Weight = 1.0
+    """On the KL divergence of the label against all other classes together."""
+    others_weight: Weight = 2.0
+    """On the KL divergence among the other classes."""
+
+
+class DistSpec(Section):
+    """DIST: the student's probabilities should correlate with the teacher's."""
+
+    name: Literal["dist"] = "dist"
+    temperature: Temperature = 1.0
+    inter_weight: Weight = 1.0
+    """On the correlation over classes, within each image."""
+    intra_weight: Weight = 1.0
+    """On the correlation over the batch's images, within each class."""
+
+
+class ReviewKdSpec(Section):
+    """Knowledge review: each teacher stage teaches the student's stage and all deeper ones."""
+
+    name: Literal["reviewkd"] = "reviewkd"
+    width: Annotated[int, Field(ge=8, le=2048)] = 256
+    """Width at which the student's stages are blended."""
+    standardise: bool = True
+    """Standardise the teacher's channels before matching them. The paper does not: use false."""
+    weight: Weight = 1.0
+    ramp_steps: Annotated[int, Field(ge=1, le=10_000_000)] = 100
+    """The weight rises in a line over so many steps."""
+
+
+class RsdSpec(Section):
+    """Redundancy suppression: each pooled feature correlates with the teacher's, and no other."""
+
+    name: Literal["rsd"] = "rsd"
+    weight: Weight = 0.1
+    redundancy_weight: Weight = 0.01
+    """On the correlations between different features, relative to the matching ones."""
+
+
+class FbtSpec(Section):
+    """Fuse before transfer: a model made of both sides' stages stands between them."""
+
+    name: Literal["fbt"] = "fbt"
+    epsilon: Epsilon = 1.25
+    """ε of the OFA loss."""
+    temperature: Temperature = 1.0
+    contrast_temperature: Annotated[float, Field(ge=0.02, le=10)] = 0.07
+    """Where InfoNCE's learnt τ starts."""
+    feature_weight: Weight = 1.0
+    """On each InfoNCE."""
+    logit_weight: Weight = 1.0
+    """On each OFA loss."""
+
+
+class FcfdSpec(Section):
+    """Function-consistent features: each side's maps must work in the other's later stages."""
+
+    name: Literal["fcfd"] = "fcfd"
+    paths: Annotated[int, Field(ge=1, le=6)] = 2
+    """Crossed paths drawn for each step, or as many as the pair has."""
+    standardise: bool = True
+    """Standardise the teacher's channels before matching them. The paper does not: use false."""
+    temperature: Temperature = 1.0
+    feature_weight: Weight = 1.0
+    """On the squared error of the student's bridged maps."""
+    function_weight: Weight = 1.0
+    """On the squared error of what the teacher's later stages make of them."""
+    crossed_weight: Weight = 1.0
+    """On the KL divergence of each crossed path."""
+
+
 class NoneSpec(Section):
     """The student alone, trained on the labels. Needs no teacher."""
 
     name: Literal["none"] = "none"
 
 
-MethodSpec = PatSpec | SfkdSpec | KdSpec | NoneSpec
+MethodSpec = (
+    PatSpec
+    | SfkdSpec
+    | KdSpec
+    | FitnetSpec
+    | OfaSpec
+    | DkdSpec
+    | DistSpec
+    | ReviewKdSpec
+    | RsdSpec
+    | FbtSpec
+    | FcfdSpec
+    | NoneSpec
+)
 METHODS: dict[str, type[MethodSpec]] = {
     spec.model_fields["name"].default: spec for spec in get_args(MethodSpec)
 }

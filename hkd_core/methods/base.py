@@ -2,7 +2,7 @@
 
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import torch
 import torch.nn.functional as F
@@ -23,6 +23,27 @@ class Pair:
     teacher: Network
     student: Network
     classes: int
+
+
+class Inputs(NamedTuple):
+    """What a method may need of a step, beside the two models' outputs."""
+
+    images: Tensor
+    """The teacher's, for a pass of the method's own."""
+    targets: Tensor
+    """N×classes. The row of an unlabelled image is zero."""
+    step: int = 0
+
+    def labels(self, teacher_logits: Tensor) -> Tensor:
+        """`targets`, in which an unlabelled image has the teacher's top class."""
+        missing = 1 - self.targets.sum(dim=1, keepdim=True)
+        return self.targets.scatter_add(1, teacher_logits.argmax(dim=1, keepdim=True), missing)
+
+
+def pair_stages(sources: int, targets: int) -> list[int]:
+    """For each of `targets` stages, which of `sources` is as deep, counted from the deep end."""
+    depths: list[int] = torch.linspace(sources - 1, 0, targets).round().long().tolist()
+    return depths[::-1]
 
 
 class Method(nn.Module):
@@ -76,8 +97,8 @@ class Method(nn.Module):
             maps = [maps[stages.last].to(STORED_MAP, memory_format=torch.channels_last)]
         return Outputs(logits.float(), maps)
 
-    def forward(self, student: Outputs, teacher: Outputs, images: Tensor) -> dict[str, Tensor]:
-        """Weighted loss terms. `images` is the teacher's input, for a pass of the method's own."""
+    def forward(self, student: Outputs, teacher: Outputs, inputs: Inputs) -> dict[str, Tensor]:
+        """Weighted loss terms, in float32."""
         raise NotImplementedError
 
 

@@ -23,6 +23,17 @@ def shrink(x: Tensor, grid: tuple[int, int]) -> Tensor:
     return x if x.shape[2:] == target else F.adaptive_avg_pool2d(x, target)
 
 
+def resize(x: Tensor, grid: tuple[int, int]) -> Tensor:
+    """Averaged down along a side that is too long, and repeated along one that is too short."""
+    x = shrink(x, grid)
+    return x if x.shape[2:] == grid else F.interpolate(x, grid)
+
+
+def pooled(x: Tensor) -> Tensor:
+    """The N×C means of a map, in float32."""
+    return x.mean(dim=(2, 3), dtype=torch.float32)
+
+
 def to_tokens(x: Tensor) -> Tensor:
     """N×C×H×W to N×HW×C, which moves nothing in a channels-last map."""
     return x.flatten(2).transpose(1, 2)

@@ -4,7 +4,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from hkd.method_specs import KdSpec
-from hkd_core.methods.base import Method, Pair
+from hkd_core.methods.base import Inputs, Method, Pair
 from hkd_core.models.stages import Outputs
 
 
@@ -20,7 +20,7 @@ class Kd(Method):
         super().__init__(pair)
         self.spec = spec
 
-    def forward(self, student: Outputs, teacher: Outputs, images: Tensor) -> dict[str, Tensor]:
+    def forward(self, student: Outputs, teacher: Outputs, inputs: Inputs) -> dict[str, Tensor]:
         p, q = teacher.logits.float(), student.logits.float()
         if self.spec.standardise:
             p, q = F.layer_norm(p, p.shape[1:]), F.layer_norm(q, q.shape[1:])

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
+import torch
 import torch.nn.functional as F
 from torch import Tensor
 
@@ -31,6 +32,15 @@ class Layout:
         if self.form == "NLC":
             x = x[:, self.prefix :].unflatten(1, self.shape.grid)
         return x if self.form == "NCHW" else x.permute(0, 3, 1, 2)
+
+    def from_map(self, x: Tensor, prefix: Tensor | None = None) -> Tensor:
+        """An N×C×H×W map in this layout, after its N×prefix×C tokens if it has any."""
+        if self.form == "NCHW":
+            return x
+        x = x.permute(0, 2, 3, 1).contiguous()
+        if self.form == "NHWC":
+            return x
+        return x.flatten(1, 2) if prefix is None else torch.cat([prefix, x.flatten(1, 2)], dim=1)
 
     def add(self, x: Tensor, offset: Tensor) -> Tensor:
         """`x` with an N×C offset added at every position of its map."""

@@ -72,14 +72,20 @@ class Stages(Sequence[Stage]):
         sides = [min(*stage.shape.grid, LEAST_SIDE) for stage in self._stages]
         return max(range(len(sides)), key=lambda number: (sides[number], number))
 
-    def run(self, images: Tensor, prompt: Prompt | None = None) -> Outputs:
-        """Logits, and the N×C×H×W map of each stage."""
+    @property
+    def convolutional(self) -> bool:
+        """Whether it holds its maps as a CNN does, and not as tokens."""
+        layouts = [stage.layout for stage in self._stages if stage.layout]
+        return not layouts or layouts[-1].form == "NCHW"
+
+    def run(self, images: Tensor, prompt: Prompt | None = None, first: int = 0) -> Outputs:
+        """Logits, and the N×C×H×W map of each stage from `first` on."""
         with ExitStack() as hooks:
             for number, stage in enumerate(self._stages):
                 if prompt and stage.entry is not None and stage.layout:
                     alter = partial(_alter, partial(prompt, number), stage.layout)
                     hooks.enter_context(stage.entry.register_forward_pre_hook(alter))
-            return _read(self.network, images, self._indices)
+            return _read(self.network, images, self._indices[first:])
 
     def _probe(self) -> tuple[list[int], list[Stage]]:
         network, images = self.network, self.network.example(PROBE_BATCH)

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from hkd_core.classification import Classification
 from hkd_core.data.batches import Batch, to_input
 from hkd_core.device import Device
-from hkd_core.methods.base import Method
+from hkd_core.methods.base import Inputs, Method
 from hkd_core.models.network import Network
 from hkd_core.models.sources import head_parameters
 from hkd_core.models.stages import Outputs
@@ -68,14 +68,15 @@ class Lesson(nn.Module):
         """The learner sees its images at `scale` of their side."""
         target, taught = self.device.target, self.consult(batch).taught
         images = [to_input(x, target) for x in batch.images]
+        targets = batch.targets.to(target, non_blocking=True)
         with self.device.autocast():
             student = (self._compiled or self._run_learner)(_scaled(images[0], scale))
-            terms = self.task.loss(student.logits, batch.targets.to(target, non_blocking=True))
+            terms = self.task.loss(student.logits, targets)
             if self.method is not None:
                 teacher = None
                 if taught and self.method.consults_teacher(batch.step):
                     teacher = taught.apply(lambda x: x.to(target, non_blocking=True))
-                terms |= self.method(student, teacher, images[-1])
+                terms |= self.method(student, teacher, Inputs(images[-1], targets, batch.step))
         return terms
 
     def _run_learner(self, images: Tensor) -> Outputs:

@@ -1,6 +1,7 @@
 """What must hold of every method."""
 
 import copy
+from unittest.mock import patch
 
 import numpy as np
 import pytest
@@ -11,18 +12,25 @@ from torch import nn
 from torch.testing import assert_close
 
 from hkd.errors import InvalidInput
-from hkd.method_specs import METHODS, KdSpec, PatSpec, SfkdSpec
+from hkd.method_specs import METHODS, FcfdSpec, KdSpec, PatSpec
+from hkd_core import methods
+from hkd_core.data.batches import to_input
 from hkd_core.device import Device
+from hkd_core.methods.base import Inputs
 from hkd_core.models.network import Network
 from hkd_core.models.stages import Outputs
-from tests.support.engine import batch_for, lesson_of, network
+from tests.support.engine import CLASSES, batch_for, convnet, lesson_of, network
 
-SPECS = [PatSpec(width=32), SfkdSpec(width=32), KdSpec()]
+SPECS = [
+    spec(width=32) if "width" in spec.model_fields else spec()
+    for name, spec in METHODS.items()
+    if name != "none"
+]
 each_method = pytest.mark.parametrize("spec", SPECS, ids=lambda spec: spec.name)
 
 
-def test_every_method_is_tested_here():
-    assert {spec.name for spec in SPECS} | {"none"} == set(METHODS)
+def test_every_spec_has_its_method():
+    assert {spec.name for spec in SPECS} == set(methods.METHODS)
 
 
 @each_method
@@ -43,9 +51,13 @@ def test_training_leaves_the_teachers_weights_and_statistics(spec):
     ("teacher", "student"), [("test_resnet", "test_vit"), ("test_vit", "test_convnext")]
 )
 def test_gradients_reach_every_trainable_part(spec, teacher, student):
+    if spec.name == "fcfd":
+        spec = FcfdSpec(paths=6)
     lesson = lesson_of(spec, network(teacher, 96), network(student, 64), Device.best())
     lesson.step(batch_for(lesson, 4), lesson.optimizer(1e-3, 0), 1)
-    sum(lesson(batch_for(lesson, 4, seed=1)).values()).backward()
+    terms = lesson(batch_for(lesson, 4, seed=1))
+    assert {term.dtype for term in terms.values()} == {torch.float32}
+    sum(terms.values()).backward()
     unreached = [
         name for name, p in lesson.named_parameters() if p.grad is None or not p.grad.any()
     ]
@@ -62,7 +74,51 @@ def test_unlabelled_rows_add_nothing_to_the_label_loss(spec):
     batch.targets[:] = 0
     terms = lesson(batch)
     assert terms["ce"] == 0
-    assert terms["kd"] > 0
+    sum(terms.values()).backward()
+    assert lesson.learner.model.patch_embed.proj.weight.grad.any()
+
+
+@each_method
+def test_two_classes_with_soft_labels_unlabelled_images_and_a_short_batch(spec):
+    classes = CLASSES[:2]
+    pair = network("test_vit", (32, 64), classes), network("test_resnet", (48, 80), classes)
+    lesson = lesson_of(spec, *pair, Device.best(), classes)
+    optimizer = lesson.optimizer(1e-3, 0)
+    for step, count in enumerate((5, 2, 3)):
+        batch = batch_for(lesson, count, step)._replace(step=step)
+        batch.targets[:2] = torch.tensor([[0.3, 0.7], [0, 0]])
+        terms = lesson.step(batch, optimizer, 1)
+        assert all(term.isfinite() for term in terms.values())
+        assert sum(terms.values()) > terms["ce"]
+    assert all(parameter.isfinite().all() for parameter in lesson.parameters())
+
+
+@each_method
+@pytest.mark.parametrize("depths", [(1, 4), (4, 2)], ids=str)
+def test_the_two_sides_may_have_other_numbers_of_stages(spec, depths):
+    if spec.name in ("fbt", "fcfd", "pat"):
+        depths = [max(depth, 2) for depth in depths]  # they alter a later stage's input
+    if spec.name == "fcfd":
+        spec = FcfdSpec(paths=6)
+    lesson = lesson_of(spec, convnet(depths[0], 48), convnet(depths[1], 64))
+    lesson.step(batch_for(lesson, 4), lesson.optimizer(1e-3, 0), 1)
+    sum(lesson(batch_for(lesson, 4, seed=1)).values()).backward()
+    assert [name for name, p in lesson.named_parameters() if p.grad is None] == []
+
+
+@each_method
+def test_a_step_never_reads_a_value_from_the_device(spec):
+    """The meta device has shapes but no values, so it fails wherever a GPU would be waited for."""
+    lesson = lesson_of(spec, convnet(3), convnet(3))
+    lesson.method.pair.teacher.to("meta")
+    lesson.to("meta")
+    batch = batch_for(lesson, 4)
+    images, method = to_input(batch.images[0], "meta"), lesson.method
+    inputs = Inputs(images, batch.targets.to("meta"))
+    # There is no autocast for that device, so none to turn off.
+    with patch("torch.autocast"):
+        terms = method(method.run_student(images), method.run_teacher(images), inputs)
+    assert {term.device.type for term in terms.values()} == {"meta"}
 
 
 @pytest.mark.parametrize("standardise", [False, True])

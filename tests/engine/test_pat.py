@@ -6,11 +6,12 @@ import torch.nn.functional as F
 from torch.testing import assert_close
 
 from hkd.method_specs import PatSpec
-from hkd_core.methods.pat import Standardiser
+from hkd_core.methods.base import Inputs
+from hkd_core.methods.context import HierarchicalContextLoss
 from hkd_core.methods.pat.aligners import MapAligner
 from hkd_core.methods.pat.attention import Patches, RegionAwareAttention
-from hkd_core.methods.pat.context import HierarchicalContextLoss
 from hkd_core.methods.pat.prompts import AdaptiveFeedbackPrompt
+from hkd_core.methods.standardiser import Standardiser
 from hkd_core.models.layout import Shape
 from tests.support.engine import batch_for, lesson_of, network
 
@@ -155,7 +156,8 @@ def test_the_terms_are_those_of_the_paper():
         "features": 3 * sum(context(align(region) - target) for align, region, target in stages),
         "regulariser": 4 * (p * (p / p_prompted).log()).sum() / 3,
     }
-    assert_close(pat(student, pat.run_teacher(images), images), expected, rtol=1e-4, atol=1e-6)
+    terms = pat(student, pat.run_teacher(images), Inputs(images, torch.eye(3)))
+    assert_close(terms, expected, rtol=1e-4, atol=1e-6)
 
 
 def test_channels_are_standardised_by_the_first_batch_alone():

@@ -101,7 +101,7 @@ def test_the_terms_match_a_calculation_on_pywavelets():
     images = sfkd.pair.teacher.example(4)
     teacher, student = sfkd.run_teacher(images), sfkd.run_student(images.flip(3))
     teacher = teacher.apply(torch.Tensor.float)
-    terms = sfkd(student, teacher, images)
+    terms = sfkd(student, teacher, None)
     ours = torch.einsum("oc,nchw->nohw", sfkd.widen.weight, sfkd.projector(student.maps[-1]))
 
     def bands(x):

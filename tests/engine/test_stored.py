@@ -44,6 +44,17 @@ def test_stored_outputs_train_the_same_bits_as_fresh_ones(job, method):
     assert job(method=method) == ([], unstored)
 
 
+@pytest.mark.skipif(torch.cuda.is_available(), reason="GPU kernels are not deterministic")
+def test_the_other_methods_that_need_no_early_stage_read_the_same_outputs(job):
+    assert job({"epochs": 1}, method="kd")[0] == list(range(EPOCH))
+    for method in ("ofa", "dkd", "dist", "rsd", "fbt"):
+        passes, weights = job({"epochs": 1}, method=method)
+        assert passes == []
+        if method in ("rsd", "fbt"):  # they read the map too
+            assert job({"epochs": 1}, method=method, cache_bytes=0)[1] == weights
+            job({"epochs": 1}, method="kd")
+
+
 def test_another_student_batch_size_or_length_repeats_no_pass(job):
     job()
     assert job({"batch_size": 12}, student={"name": "test_vit", "pretrained": False})[0] == []

@@ -112,10 +112,6 @@ assert not {"torch", "timm"} & set(sys.modules)
 def test_methods_come_in_pages(api):
     first = api.get("/methods?limit=3").json()
     rest = api.get(f"/methods?after={first['next']}").json()
-    assert [item["name"] for item in first["items"] + rest["items"]] == [
-        "kd",
-        "none",
-        "pat",
-        "sfkd",
-    ]
+    assert [item["name"] for item in first["items"] + rest["items"]] == sorted(METHODS)
+    assert len(first["items"]) == 3
     assert rest["next"] is None

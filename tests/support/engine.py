@@ -2,10 +2,12 @@
 
 import shutil
 from dataclasses import dataclass, field
+from itertools import pairwise
 from pathlib import Path
 from tempfile import mkdtemp
 
 import torch
+from torch import nn
 
 from hkd.defaults import resolve
 from hkd.spec import parse_spec
@@ -17,6 +19,7 @@ from hkd_core.job import run_job
 from hkd_core.local import LocalHost, describe
 from hkd_core.methods import create_method
 from hkd_core.methods.base import Pair
+from hkd_core.models.network import Network
 from hkd_core.models.sources import build_student
 from hkd_core.training.lesson import Lesson
 
@@ -24,20 +27,39 @@ CLASSES = ["class_0", "class_1", "class_2"]
 FLOAT32 = Device(torch.device("cpu"), bf16=False)
 
 
-def network(name, size=64):
+def network(name, size=64, classes=CLASSES):
     """With no weight at zero or one, so that no branch of it is switched off."""
     torch.manual_seed(0)
     size = (size, size) if isinstance(size, int) else size
-    built = build_student(name, CLASSES, size, pretrained=False).network
+    built = build_student(name, classes, size, pretrained=False).network
     with torch.no_grad():
         for parameter in built.parameters():
             parameter.add_(0.03 * torch.randn_like(parameter))
     return built
 
 
-def lesson_of(spec, teacher, student, device=FLOAT32):
-    method = create_method(spec, Pair(teacher, student, len(CLASSES)))
-    lesson = Lesson(student, Classification(CLASSES, "top1", 0.1), method, device)
+class Block(nn.Conv2d):
+    """One module, and so one feature map."""
+
+    def __init__(self, channels, width):
+        super().__init__(channels, width, 3, stride=2, padding=1)
+
+    def forward(self, x):
+        return super().forward(4 * x).tanh()
+
+
+def convnet(stages, size=32):
+    """A module from outside timm, with one convolution a stage."""
+    torch.manual_seed(stages)
+    widths = [3, *(8 + 4 * stage for stage in range(stages))]
+    body = [Block(*channels) for channels in pairwise(widths)]
+    head = nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(widths[-1], len(CLASSES))
+    return Network(nn.Sequential(*body, *head), (size, size))
+
+
+def lesson_of(spec, teacher, student, device=FLOAT32, classes=CLASSES):
+    method = create_method(spec, Pair(teacher, student, len(classes)))
+    lesson = Lesson(student, Classification(classes, "top1", 0.1), method, device)
     lesson.prepare()
     return lesson
 
@@ -47,7 +69,7 @@ def batch_for(lesson, count, seed=0):
     pair = lesson.method.pair
     sizes = dict.fromkeys([pair.student.image_size, pair.teacher.image_size])
     images = [torch.randint(256, (count, *size, 3), generator=generator).byte() for size in sizes]
-    return Batch(images, torch.eye(len(CLASSES))[torch.arange(count) % len(CLASSES)])
+    return Batch(images, torch.eye(pair.classes)[torch.arange(count) % pair.classes])
 
 
 @dataclass

@@ -11,12 +11,13 @@ import torch
 from torch import Tensor, nn
 
 from hkd.method_specs import PatSpec
-from hkd_core.methods.base import Method, Pair
+from hkd_core.methods.base import Inputs, Method, Pair, pair_stages
+from hkd_core.methods.context import HierarchicalContextLoss
 from hkd_core.methods.kd import kd_loss
 from hkd_core.methods.pat.aligners import MapAligner, TokenAligner
 from hkd_core.methods.pat.attention import RegionAwareAttention
-from hkd_core.methods.pat.context import HierarchicalContextLoss
 from hkd_core.methods.pat.prompts import AdaptiveFeedbackPrompt
+from hkd_core.methods.standardiser import Standardiser
 from hkd_core.models.layout import Shape
 from hkd_core.models.stages import NoStages, Outputs
 
@@ -36,9 +37,7 @@ class Pat(Method):
             side = math.isqrt(spec.queries // 4)
             self.attention = RegionAwareAttention(shapes, side, spec.width)
             shapes = [Shape(spec.width, side, side)] * len(shapes)
-        # The student stage for each teacher stage, counted from the deep end.
-        depths = torch.linspace(len(shapes) - 1, 0, len(self.teacher))
-        self.sources: list[int] = depths.round().long().tolist()[::-1]
+        self.sources = pair_stages(len(shapes), len(self.teacher))
         self.aligners = nn.ModuleList()
         self.losses = nn.ModuleList()
         self.prompts = nn.ModuleDict()
@@ -60,7 +59,7 @@ class Pat(Method):
         return not self.spec.afp or step % self.spec.prompt_every == 0
 
     def forward(
-        self, student: Outputs, teacher: Outputs | None, images: Tensor
+        self, student: Outputs, teacher: Outputs | None, inputs: Inputs
     ) -> dict[str, Tensor]:
         """Without `teacher` the prompts do not train, and p′ stands in for p."""
         spec = self.spec
@@ -68,7 +67,7 @@ class Pat(Method):
             prompted = teacher
         else:
             with torch.set_grad_enabled(teacher is not None):
-                prompted = self.teacher.run(images, self._prompt)
+                prompted = self.teacher.run(inputs.images, self._prompt)
         regions = student.maps if self.attention is None else self.attention(student.maps)
         features = []
         for number, source in enumerate(self.sources):
@@ -91,36 +90,3 @@ class Pat(Method):
     def _prompt(self, number: int, x: Tensor) -> Tensor:
         offset: Tensor = self.prompts[str(number)](x)
         return offset
-
-
-class Standardiser(nn.Module):
-    """Gives each channel the mean 0 and deviation 1 that it has in the first batch.
-
-    Stages differ in scale by orders of magnitude, and the largest would drown every other term.
-    The first batch is still unprompted, and fixed statistics leave the prompts nothing to game.
-    """
-
-    mean: Tensor
-    scale: Tensor
-
-    def __init__(self, channels: int) -> None:
-        super().__init__()
-        self.register_buffer("mean", torch.zeros(channels, 1, 1))
-        self.register_buffer("scale", torch.ones(channels, 1, 1))
-        self.fitted = False
-
-    def forward(self, x: Tensor) -> Tensor:
-        if not self.fitted:
-            variance, mean = torch.var_mean(x.detach(), dim=(0, 2, 3), correction=0)
-            # The floor keeps a channel that this batch leaves quiet from being blown up.
-            floor = 0.1 * variance.median() + 1e-3 * variance.mean() + 1e-8
-            self.mean.copy_(mean[:, None, None])
-            self.scale.copy_((variance + floor).rsqrt()[:, None, None])
-            self.fitted = True
-        return torch.addcmul(-self.mean * self.scale, x, self.scale)
-
-    def get_extra_state(self) -> bool:
-        return self.fitted
-
-    def set_extra_state(self, state: bool) -> None:
-        self.fitted = state

@@ -9,7 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from hkd.method_specs import SfkdSpec
-from hkd_core.methods.base import Method, Pair
+from hkd_core.methods.base import Inputs, Method, Pair
 from hkd_core.methods.grids import shrink
 from hkd_core.methods.kd import kd_loss
 from hkd_core.methods.sfkd.refinement import SpectralRefinement
@@ -44,7 +44,7 @@ class Sfkd(Method):
             nn.LayerNorm(teacher.channels), nn.Linear(teacher.channels, pair.classes)
         )
 
-    def forward(self, student: Outputs, teacher: Outputs, images: Tensor) -> dict[str, Tensor]:
+    def forward(self, student: Outputs, teacher: Outputs, inputs: Inputs) -> dict[str, Tensor]:
         spec = self.spec
         target = F.pad(shrink(teacher.maps[0].float(), self.grid), self.padding)
         projected = self.projector(shrink(student.maps[self.student_stage], self.grid))

@@ -1,8 +1,9 @@
 """GFFL: InfoNCE between Gaussian-filtered Fourier amplitudes."""
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
+
+from hkd_core.methods.contrast import info_nce
 
 
 def amplitudes(x: Tensor) -> Tensor:
@@ -26,13 +27,4 @@ def frequency_loss(
     student: Tensor, teacher: Tensor, mask: Tensor | float, temperature: float
 ) -> Tensor:
     """Each student spectrum should pick out its own image's among the batch's teacher spectra."""
-    with torch.autocast(student.device.type, enabled=False):
-        ours, theirs = (_embed(amplitudes(x) * mask) for x in (student, teacher))
-        similarity = ours @ theirs.T / temperature
-        return F.cross_entropy(similarity, torch.arange(len(ours), device=ours.device))
-
-
-def _embed(spectra: Tensor) -> Tensor:
-    # Amplitudes are all positive, so without centring every pair of images looks alike.
-    flat = spectra.flatten(1)
-    return F.normalize(flat - flat.mean(dim=0), eps=1e-6)
+    return info_nce(amplitudes(student) * mask, amplitudes(teacher) * mask, temperature)

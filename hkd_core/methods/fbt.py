@@ -1,0 +1,106 @@
+"""Fuse before transfer: a fused model F, made of both sides' stages, stands between them.
+
+L = CE + L(teacher, student) + L(teacher, F) + L(F, student), where each L is InfoNCE on pooled
+features plus the OFA loss on logits, and only its second model learns from it.
+"""
+
+import math
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from hkd.method_specs import FbtSpec
+from hkd_core.methods.base import Inputs, Method, Pair, pair_stages
+from hkd_core.methods.contrast import info_nce
+from hkd_core.methods.crossing import Crossing
+from hkd_core.methods.grids import pooled, resize
+from hkd_core.methods.layers import AttentionBlock
+from hkd_core.methods.ofa import ofa_loss
+from hkd_core.models.inlets import NoInlet, find_inlets
+from hkd_core.models.layout import Shape
+from hkd_core.models.stages import Outputs
+
+LEAST_TEMPERATURE = 0.01
+# A patch's weights grow with its area, so a much finer map is pooled first.
+LARGEST_PATCH = 4
+
+
+class Answer(NamedTuple):
+    logits: Tensor
+    features: Tensor
+    """N×C."""
+
+
+class Transfer(nn.Module):
+    """L(guide, learner)."""
+
+    def __init__(self, spec: FbtSpec, guide_width: int, learner_width: int) -> None:
+        super().__init__()
+        self.spec = spec
+        self.projector = nn.Linear(learner_width, guide_width, bias=False)
+        self.log_temperature = nn.Parameter(torch.tensor(math.log(spec.contrast_temperature)))
+
+    def forward(self, guide: Answer, learner: Answer, labels: Tensor) -> Tensor:
+        spec, tau = self.spec, self.log_temperature.exp().clamp(min=LEAST_TEMPERATURE)
+        features = info_nce(self.projector(learner.features), guide.features.detach(), tau)
+        logits = ofa_loss(
+            guide.logits.detach(), learner.logits, labels, spec.epsilon, spec.temperature
+        )
+        return spec.feature_weight * features + spec.logit_weight * logits
+
+
+class Connector(nn.Module):
+    """A patch embedding and one attention block."""
+
+    def __init__(self, source: Shape, target: Shape) -> None:
+        super().__init__()
+        ratio = min(source.height // target.height, source.width // target.width)
+        patch = min(max(ratio, 1), LARGEST_PATCH)
+        self.grid = patch * target.height, patch * target.width
+        self.embed = nn.Conv2d(source.channels, target.channels, patch, stride=patch)
+        self.attend = AttentionBlock(target.channels)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.attend(self.embed(resize(x, self.grid)))
+
+
+class Fbt(Method):
+    student_need = "maps"
+
+    def __init__(self, spec: FbtSpec, pair: Pair) -> None:
+        super().__init__(pair)
+        student, teacher = self.stages(pair.student), self.stages(pair.teacher)
+        # The CNN comes first in F, and between two of a kind the student does.
+        front, back = student, teacher
+        if teacher.convolutional and not student.convolutional:
+            front, back = back, front
+        try:
+            inlet = find_inlets(back)[-1]
+        except NoInlet:
+            front, back = back, front
+            inlet = find_inlets(back)[-1]
+        self.trains_through_teacher = back is teacher
+        self.teacher_need = "last_map" if back is teacher else "maps"
+        self.teacher_map = 0 if back is teacher else teacher.last
+        self.source = pair_stages(len(front), len(back))[inlet.number - 1]
+        self.connector = Connector(front[self.source].shape, inlet.layout.shape)
+        self.crossing = Crossing(inlet)
+        teacher_width, student_width, fused_width = (
+            stage.shape.channels for stage in (teacher[teacher.last], student[-1], back[-1])
+        )
+        self.direct = Transfer(spec, teacher_width, student_width)
+        self.to_fused = Transfer(spec, teacher_width, fused_width)
+        self.from_fused = Transfer(spec, fused_width, student_width)
+
+    def forward(self, student: Outputs, teacher: Outputs, inputs: Inputs) -> dict[str, Tensor]:
+        front = student if self.trains_through_teacher else teacher
+        crossed = self.crossing(self.connector(front.maps[self.source]))
+        guide = Answer(teacher.logits, pooled(teacher.maps[self.teacher_map]))
+        fused, learner = (Answer(x.logits, pooled(x.maps[-1])) for x in (crossed, student))
+        labels = inputs.labels(teacher.logits)
+        return {
+            "direct": self.direct(guide, learner, labels),
+            "to_fused": self.to_fused(guide, fused, labels),
+            "from_fused": self.from_fused(fused, learner, labels),
+        }
