@@ -21,6 +21,7 @@ from hkd.errors import InvalidInput, no_student
 from hkd.method_specs import METHODS
 from hkd.resources import Dataset, Job, WeightsInfo
 from hkd.spec import JobSpec, parse_spec
+from hkd.wording import describe_splits
 
 _IDS = ("mdl_", "job_")
 _NAME = "A timm name, or the id of an uploaded model or of a finished job."
@@ -104,7 +105,8 @@ def _check_with_weights(client: Client, spec: JobSpec, ids: list[str]) -> None:
 
 
 def _print_dataset(dataset: Dataset) -> None:
-    note(f"Dataset {dataset.id}: {len(dataset.classes)} classes; {summary.splits(dataset)}")
+    splits = describe_splits(dataset.splits)
+    note(f"Dataset {dataset.id}: {len(dataset.classes)} classes; {splits}")
     for warning in dataset.warnings:
         warn(warning)
 
