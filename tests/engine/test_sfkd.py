@@ -19,7 +19,7 @@ def seed():
 
 @pytest.mark.parametrize(("levels", "grid"), [(1, (8, 8)), (2, (16, 16)), (3, (8, 24))])
 def test_the_wavelet_matches_pywavelets_and_inverts(levels, grid):
-    x, haar = torch.randn(2, 3, *grid), Haar(levels)
+    x, haar = torch.randn(2, 3, *grid), Haar(grid, levels)
     low, highs = haar.split(x)
     expected_low, *expected_highs = pywt.wavedec2(x.numpy(), "haar", level=levels)
     assert_close(low.numpy(), expected_low)
@@ -57,7 +57,7 @@ def test_the_frequency_loss_matches_a_calculation_on_centred_spectra():
 
 def test_low_bands_hear_the_high_ones_and_never_the_reverse():
     refinement = SpectralRefinement(32, (8, 8), levels=2, lcr=True, gtr=True)
-    low, highs = Haar(2).split(torch.randn(2, 32, 8, 8))
+    low, highs = Haar((8, 8), 2).split(torch.randn(2, 32, 8, 8))
     refined_low, refined_highs = refinement(low, highs)
     assert_close(refinement(torch.randn_like(low), highs)[1], refined_highs)
     other_highs = [torch.randn_like(high) for high in highs]
@@ -78,7 +78,7 @@ def test_every_token_has_its_own_four_coordinates():
 def test_high_bands_hold_energy_at_any_image_size(size, grid, levels):
     teacher = network("test_resnet", size)
     sfkd = lesson_of(SfkdSpec(width=32), teacher, network("test_convnext", size)).method
-    assert (sfkd.grid, sfkd.haar.levels) == (grid, levels)
+    assert (sfkd.grid, len(sfkd.haar.shapes)) == (grid, 1 + levels)
     target = sfkd.run_teacher(teacher.example(2)).maps[0].float()
     for high in sfkd.haar.split(target)[1]:
         assert (high.square().mean(dim=(0, 2, 3, 4)) > 1e-3 * target.square().mean()).all()
@@ -122,7 +122,7 @@ def test_the_terms_match_a_calculation_on_pywavelets():
 
 def test_the_transformer_stream_knows_where_its_tokens_are():
     refinement = SpectralRefinement(32, (8, 8), levels=1, lcr=False, gtr=True)
-    low, (high,) = Haar(1).split(torch.randn(2, 32, 8, 8))
+    low, (high,) = Haar((8, 8), 1).split(torch.randn(2, 32, 8, 8))
     (refined,) = refinement(low, [high])[1]
     for orientation_row_or_column in (1, 3, 4):
         (moved,) = refinement(low, [high.flip(orientation_row_or_column)])[1]

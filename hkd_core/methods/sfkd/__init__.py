@@ -31,9 +31,9 @@ class Sfkd(Method):
         # The coarser grid, since upsampling adds no detail and would leave high bands empty.
         self.grid = min(student.height, teacher.height), min(student.width, teacher.width)
         levels = spec.levels or (2 if min(self.grid) >= 14 else 1)
-        self.haar = Haar(levels)
         self.padding = 0, -self.grid[1] % 2**levels, 0, -self.grid[0] % 2**levels
         padded = self.grid[0] + self.padding[3], self.grid[1] + self.padding[1]
+        self.haar = Haar(padded, levels)
         self.projector = nn.Sequential(
             nn.Conv2d(student.channels, spec.width, 1, bias=False), nn.BatchNorm2d(spec.width)
         )

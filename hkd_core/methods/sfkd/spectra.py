@@ -1,5 +1,7 @@
 """GFFL: InfoNCE between Gaussian-filtered Fourier amplitudes."""
 
+from functools import cache
+
 import torch
 from torch import Tensor
 
@@ -8,8 +10,18 @@ from hkd_core.methods.contrast import info_nce
 
 def amplitudes(x: Tensor) -> Tensor:
     """Over the last two dimensions. The epsilon keeps the gradient finite at zero."""
-    spectrum = torch.fft.fft2(x.float(), norm="ortho")
-    return (spectrum.real.square() + spectrum.imag.square() + 1e-8).sqrt()
+    flat, grid = x.float().flatten(-2).contiguous(), x.shape[-2:]
+    with torch.autocast(x.device.type, enabled=False):
+        real, imaginary = (flat @ matrix for matrix in _fourier_matrices(grid, x.device))
+    return (real * real + imaginary * imaginary + 1e-8).sqrt().unflatten(-1, grid)
+
+
+@cache
+def _fourier_matrices(grid: torch.Size, device: torch.device) -> tuple[Tensor, Tensor]:
+    """On maps this small, a product with them is many times quicker than an FFT a channel."""
+    impulses = torch.eye(grid.numel(), device=device).unflatten(1, grid)
+    spectra = torch.fft.fft2(impulses, norm="ortho").flatten(1)
+    return spectra.real.contiguous(), spectra.imag.contiguous()
 
 
 def gaussian_mask(band: Tensor, sigma: float) -> Tensor:

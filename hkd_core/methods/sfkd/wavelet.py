@@ -1,35 +1,37 @@
 """The multi-level Haar transform and its inverse, in float32."""
 
-from typing import Any
-
 import ptwt
-import pywt
 import torch
 from torch import Tensor, nn
 
 
 class Haar(nn.Module):
-    filters: Tensor
+    """ptwt transforms each cell's impulse once, which gives the transform as a matrix.
 
-    def __init__(self, levels: int) -> None:
+    On maps this small, one product is many times quicker than a convolution for each channel.
+    """
+
+    matrix: Tensor
+
+    def __init__(self, grid: tuple[int, int], levels: int) -> None:
         super().__init__()
-        self.levels = levels
-        # As a buffer, so that ptwt need not copy the filters to the device at every call.
-        bank = torch.tensor(pywt.Wavelet("haar").filter_bank)
-        self.register_buffer("filters", bank, persistent=False)
+        impulses = torch.eye(grid[0] * grid[1]).unflatten(1, grid)
+        low, *highs = ptwt.wavedec2(impulses, "haar", level=levels, mode="zero")
+        bands = [low, *(torch.stack(level, dim=1) for level in highs)]
+        self.grid, self.shapes = grid, [band.shape[1:] for band in bands]
+        matrix = torch.cat([band.flatten(1) for band in bands], dim=1)
+        self.register_buffer("matrix", matrix, persistent=False)
 
     def split(self, x: Tensor) -> tuple[Tensor, list[Tensor]]:
         """N×C×H×W to the low band and, coarsest level first, N×3×C×h×w high bands."""
         with torch.autocast(x.device.type, enabled=False):
-            low, *highs = ptwt.wavedec2(x.float(), self._wavelet(), level=self.levels, mode="zero")
-        return low, [torch.stack(level, dim=1) for level in highs]
+            flat = x.float().flatten(2) @ self.matrix
+        parts = flat.split([shape.numel() for shape in self.shapes], dim=2)
+        low, *highs = (p.unflatten(2, shape) for p, shape in zip(parts, self.shapes, strict=True))
+        return low, [high.transpose(1, 2) for high in highs]
 
     def join(self, low: Tensor, highs: list[Tensor]) -> Tensor:
-        details = [ptwt.constants.WaveletDetailTuple2d(*high.float().unbind(1)) for high in highs]
+        bands = low, *(high.transpose(1, 2) for high in highs)
+        flat = torch.cat([band.float().flatten(2) for band in bands], dim=2)
         with torch.autocast(low.device.type, enabled=False):
-            joined: Tensor = ptwt.waverec2((low.float(), *details), self._wavelet())
-        return joined
-
-    def _wavelet(self) -> Any:
-        """ptwt takes this tuple wherever it takes a wavelet, though its types do not say so."""
-        return ptwt.WaveletTensorTuple(*self.filters)
+            return (flat @ self.matrix.T).unflatten(2, self.grid)  # it is orthogonal
