@@ -80,7 +80,7 @@ def test_high_bands_hold_energy_at_any_image_size(size, grid, levels):
     sfkd = lesson_of(SfkdSpec(width=32), teacher, network("test_convnext", size)).method
     assert (sfkd.grid, len(sfkd.haar.shapes)) == (grid, 1 + levels)
     target = sfkd.run_teacher(teacher.example(2)).maps[0].float()
-    for high in sfkd.haar.split(target)[1]:
+    for high in sfkd.haar.split(torch.nn.functional.pad(target, sfkd.padding))[1]:
         assert (high.square().mean(dim=(0, 2, 3, 4)) > 1e-3 * target.square().mean()).all()
 
 
