@@ -7,29 +7,23 @@ It makes its own data, needs free disk of four times the upload, and runs on Lin
 
 import argparse
 import os
-import re
-import secrets
-import socket
-import subprocess
-import sys
 import tarfile
 import time
 import zipfile
-from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from io import BytesIO
 from multiprocessing import get_context
 from pathlib import Path
 from random import Random
 from tempfile import TemporaryDirectory
 
-import httpx
 from PIL import Image
+from service_setup import MB, Service, peak_megabytes
 
+from hkd import Client
 from hkd_core.ingest import ingest
 
-MB = 10**6
 CLASSES = 10
 
 
@@ -37,12 +31,6 @@ def noise(random: Random, side: int, format: str) -> bytes:
     file = BytesIO()
     Image.frombytes("RGB", (side, side), random.randbytes(3 * side * side)).save(file, format)
     return file.getvalue()
-
-
-def peak_megabytes(pid: int) -> float:
-    # `ru_maxrss` would start from the peak of the parent process.
-    status = Path(f"/proc/{pid}/status").read_text()
-    return int(re.findall(r"VmHWM:\s*(\d+) kB", status)[0]) * 1024 / MB
 
 
 def write_small_images(path: Path, count: int) -> None:
@@ -90,51 +78,12 @@ def write_large_tar(path: Path, size: int) -> None:
             count += 1
 
 
-@contextmanager
-def service(home: Path) -> Iterator[tuple[httpx.Client, int]]:
-    """`hkd serve` with no settings of the caller's. Yields a client and the API's process id."""
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
-    key = secrets.token_urlsafe(32)
-    environment = {name: v for name, v in os.environ.items() if not name.startswith("HKD_")}
-    environment |= {"HKD_HOME": str(home), "HKD_API_KEY": key, "HKD_LOG_LEVEL": "warning"}
-    command = [sys.executable, "-m", "hkd", "serve", "--port", str(port)]
-    with (
-        httpx.Client(
-            base_url=f"http://127.0.0.1:{port}",
-            headers={"Authorization": f"Bearer {key}"},
-            timeout=600,
-            trust_env=False,
-        ) as client,
-        subprocess.Popen(command, env=environment) as server,
-    ):
-        try:
-            while not is_up(client):
-                if server.poll() is not None:
-                    sys.exit("hkd serve did not start.")
-                time.sleep(0.2)
-            yield client, server.pid
-        finally:
-            server.terminate()
-
-
-def is_up(client: httpx.Client) -> bool:
-    with suppress(httpx.ConnectError):
-        return client.get("/healthz").is_success
-    return False
-
-
-def upload(client: httpx.Client, archive: Path) -> tuple[float, float]:
+def upload(client: Client, archive: Path) -> tuple[float, float]:
     """Seconds until it was sent, and until it was ready."""
     start = time.perf_counter()
-    with archive.open("rb") as file:
-        dataset = client.post("/datasets", content=file).raise_for_status().json()
+    dataset = client.upload_dataset(archive)
     sent = time.perf_counter() - start
-    while dataset["status"] == "processing":
-        time.sleep(0.5)
-        dataset = client.get(f"/datasets/{dataset['id']}").raise_for_status().json()
-    if dataset["status"] != "ready":
-        sys.exit(f"The upload failed: {dataset['error']}")
+    client.wait(dataset)
     return sent, time.perf_counter() - start
 
 
@@ -152,15 +101,16 @@ def measure_upload(size: int, scratch: Path | None) -> None:
     with TemporaryDirectory(dir=scratch) as folder:
         archive, home = Path(folder, "photos.tar"), Path(folder, "home")
         write_large_tar(archive, size)
-        print(f"An upload of {archive.stat().st_size / MB:,.0f} MB to hkd serve", flush=True)
-        with service(home) as (client, pid):
-            print(f"  idle    API at {peak_megabytes(pid):.0f} MB resident")
+        print(f"An upload of {archive.stat().st_size / MB:,.0f} MB to the service", flush=True)
+        service = Service(home, None, None)
+        with service.api() as api, service.worker(), service.client() as client:
+            print(f"  idle    API at {peak_megabytes(api.pid):.0f} MB resident")
             before = settled_bytes(home)
             for turn in ("first", "second"):
                 sent, ready = upload(client, archive)
                 after = settled_bytes(home)
                 print(
-                    f"  {turn:<7} API at {peak_megabytes(pid):.0f} MB at the peak; sent in "
+                    f"  {turn:<7} API at {peak_megabytes(api.pid):.0f} MB at the peak; sent in "
                     f"{sent:.1f} s, ready at {ready:.1f} s; {(after - before) / MB:,.1f} MB "
                     "more in HKD_HOME",
                     flush=True,

@@ -172,6 +172,7 @@ def compare(name: str, *calls: Call | None, between: Call = lambda: None) -> Non
 
 def main() -> None:
     parser = options_of(__doc__)
+    parser.add_argument("--jobs", type=int, default=100_000)
     parser.add_argument("--megabytes", type=int, default=500, help="Of the large download.")
     parser.add_argument("--images", type=int, default=10_000, help="Small ones. Large: a 50th.")
     parser.add_argument("--only", nargs="*", choices=PARTS, default=PARTS)

@@ -11,7 +11,8 @@ import resource
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from ingest import MB, peak_megabytes, write_large_tar
+from ingest import write_large_tar
+from service_setup import MB, peak_megabytes
 
 import hkd_core
 

@@ -19,9 +19,16 @@ from pathlib import Path
 import numpy as np
 import psutil
 from baseline import run_baseline
-from ingest import peak_megabytes
 from PIL import Image
-from service_setup import CLASSES, Service, options_of, row, table, temporary_service
+from service_setup import (
+    CLASSES,
+    Service,
+    options_of,
+    peak_megabytes,
+    row,
+    table,
+    temporary_service,
+)
 
 from hkd import Client
 

@@ -202,6 +202,7 @@ def steps_a_second(client: Client, job: str, seconds: float) -> float:
 
 def main() -> None:
     parser = options_of(__doc__)
+    parser.add_argument("--jobs", type=int, default=100_000)
     parser.add_argument("--seconds", type=float, default=4, help="Of each load.")
     parser.add_argument("--only", nargs="*", choices=PARTS, default=PARTS)
     options = parser.parse_args()

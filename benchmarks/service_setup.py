@@ -3,6 +3,7 @@
 import argparse
 import http.client
 import os
+import re
 import secrets
 import socket
 import sys
@@ -28,6 +29,7 @@ from hkd_store.tables import DEFAULT_PROJECT as PROJECT
 from hkd_store.tables import TaskRow
 
 HKD = [sys.executable, "-m", "hkd"]
+MB = 10**6
 CLASSES = ["a", "b", "c"]
 SUMMARY = DatasetSummary(
     digest="0" * 64,
@@ -82,7 +84,6 @@ def options_of(description: str | None) -> argparse.ArgumentParser:
     )
     parser.add_argument("--database-url", help="An empty Postgres database. It is left filled.")
     parser.add_argument("--broker-url")
-    parser.add_argument("--jobs", type=int, default=100_000)
     return parser
 
 
@@ -181,6 +182,12 @@ class Service:
 def temporary_service(options: argparse.Namespace) -> Iterator[Service]:
     with TemporaryDirectory() as folder:
         yield Service(Path(folder) / "home", options.database_url, options.broker_url)
+
+
+def peak_megabytes(pid: int) -> float:
+    # `ru_maxrss` would start from the peak of the parent process.
+    status = Path(f"/proc/{pid}/status").read_text()
+    return int(re.findall(r"VmHWM:\s*(\d+) kB", status)[0]) * 1024 / MB
 
 
 def write_images(folder: Path, count: int, side: int) -> Path:
