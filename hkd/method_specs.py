@@ -25,7 +25,7 @@ class PatSpec(Section):
     """Adaptive feedback prompts in the teacher."""
     feedback: bool = True
     """Give the prompts the last step's difference between student and teacher."""
-    prompt_every: Annotated[int, Field(ge=1, le=100)] = 1
+    prompt_every: Annotated[int, Field(ge=1, le=100)] = 8
     """The prompts train on every so many steps. The paper trains them on all: use 1."""
     standardise: bool = True
     """Standardise the teacher's channels before matching them. The paper does not: use false."""
@@ -44,7 +44,7 @@ class SfkdSpec(Section):
     name: Literal["sfkd"] = "sfkd"
     levels: Annotated[int, Field(ge=1, le=4)] | None = None
     """Levels of the Haar transform. Left out: 2 for maps of 14×14 and more, else 1."""
-    width: Annotated[int, Field(ge=32, le=2048, multiple_of=32)] = 256
+    width: Annotated[int, Field(ge=32, le=2048, multiple_of=32)] = 128
     """Width at which the student's bands are refined."""
     lcr: bool = True
     """The local convolutional refinement stream."""
@@ -54,7 +54,7 @@ class SfkdSpec(Section):
     """σ of the Gaussian masks, as a share of the band's side."""
     contrast_temperature: Annotated[float, Field(ge=0.001, le=10)] = 0.07
     """τ of InfoNCE."""
-    temperature: Temperature = 1.0
+    temperature: Temperature = 3.0
     low_weight: Weight = 1.0
     high_weight: Weight = 1.0
     reconstruction_weight: Weight = 1.0
@@ -62,6 +62,8 @@ class SfkdSpec(Section):
     """On the KL divergence of the new head, which reads the reconstruction."""
     kd_weight: Weight = 1.0
     """On the KL divergence of the student's own logits. The paper has no such term: use 0."""
+    direct_weight: Weight = 10.0
+    """On the cosine distance between the two maps. The paper has no such term: use 0."""
 
 
 class KdSpec(Section):

@@ -49,7 +49,7 @@ def pair_stages(sources: int, targets: int) -> list[int]:
 class Method(nn.Module):
     """Owns its trainable parts, and turns the two models' outputs into named loss terms."""
 
-    student_need: Literal["logits", "maps"] = "logits"
+    student_need: Literal["logits", "maps", "maps_and_top"] = "logits"
     teacher_need: Literal["logits", "last_map", "maps"] = "logits"
     """Of the untouched teacher. All but `maps` can be stored."""
     trains_through_teacher = False
@@ -82,8 +82,9 @@ class Method(nn.Module):
         if self.student_need == "logits":
             return Outputs(self.pair.student(images))
         stages = self._stages[self.pair.student]
-        logits, maps = stages.run(images)
-        grids = [stage.shape.grid for stage in stages]
+        top = self.student_need == "maps_and_top"
+        logits, maps = stages.run(images, top=top)
+        grids = [stage.shape.grid for stage in stages] + [stages[-1].shape.grid] * top
         return Outputs(logits, [_resize(x, grid) for x, grid in zip(maps, grids, strict=True)])
 
     @torch.no_grad()

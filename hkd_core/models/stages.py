@@ -58,7 +58,8 @@ class Stages(Sequence[Stage]):
     def __init__(self, network: Network) -> None:
         self.network = network
         with _probing(network):
-            self._indices, self._stages = self._probe()
+            self._indices, self._stages, self.top = self._probe()
+            """`top` is the wider map that some models make of their last stage, for their head."""
 
     def __len__(self) -> int:
         return len(self._stages)
@@ -78,22 +79,24 @@ class Stages(Sequence[Stage]):
         layouts = [stage.layout for stage in self._stages if stage.layout]
         return not layouts or layouts[-1].form == "NCHW"
 
-    def run(self, images: Tensor, prompt: Prompt | None = None, first: int = 0) -> Outputs:
-        """Logits, and the N×C×H×W map of each stage from `first` on."""
+    def run(
+        self, images: Tensor, prompt: Prompt | None = None, first: int = 0, top: bool = False
+    ) -> Outputs:
+        """Logits, and the N×C×H×W map of each stage from `first` on, and then the `top` one."""
         with ExitStack() as hooks:
             for number, stage in enumerate(self._stages):
                 if prompt and stage.entry is not None and stage.layout:
                     alter = partial(_alter, partial(prompt, number), stage.layout)
                     hooks.enter_context(stage.entry.register_forward_pre_hook(alter))
-            return _read(self.network, images, self._indices[first:])
+            return _read(self.network, images, self._indices[first:], top)
 
-    def _probe(self) -> tuple[list[int], list[Stage]]:
+    def _probe(self) -> tuple[list[int], list[Stage], Shape | None]:
         network, images = self.network, self.network.example(PROBE_BATCH)
         with torch.no_grad():
             expected = network(images)
         try:
             with _recording(network.model) as calls:
-                logits, maps = _read(network, images, None)
+                logits, (*maps, top) = _read(network, images, None, top=True)
         except Exception as error:
             raise NoStages(f"reading its feature maps fails ({error})") from error
         if not maps or any(not isinstance(m, Tensor) or m.ndim != 4 for m in maps):
@@ -116,7 +119,10 @@ class Stages(Sequence[Stage]):
             parameters = [p for p in network.parameters() if p in own]
             layout = None if entry is None else layouts[entry]
             stages.append(Stage(shapes[index], parameters, entry, layout))
-        return indices, stages
+        last = shapes[indices[-1]]
+        is_map = isinstance(top, Tensor) and top.shape[2:] == last.grid and not channels_last
+        widens = is_map and top.shape[1] > last.channels
+        return indices, stages, Shape(*top.shape[1:]) if widens else None
 
 
 def choose(shapes: Sequence[Shape]) -> list[int]:
@@ -129,11 +135,11 @@ def choose(shapes: Sequence[Shape]) -> list[int]:
     return sorted({max(round(depth * len(shapes)), 1) - 1 for depth in DEPTHS})
 
 
-def _read(network: Network, images: Tensor, indices: list[int] | None) -> Outputs:
+def _read(network: Network, images: Tensor, indices: list[int] | None, top: bool) -> Outputs:
     model, x = network.model, network.normalise(images)
     if hasattr(model, "forward_intermediates"):
         final, maps = model.forward_intermediates(x, indices=indices)
-        return Outputs(model.forward_head(final), maps)
+        return Outputs(model.forward_head(final), [*maps, *[final] * top])
     # A module from outside timm: the maps that its layers return, copied because the next layer
     # may work in place.
     maps = []
@@ -146,7 +152,7 @@ def _read(network: Network, images: Tensor, indices: list[int] | None) -> Output
         for layer in list(model.modules())[1:]:
             hooks.enter_context(layer.register_forward_hook(keep))
         logits = model(x)
-    return Outputs(logits, [m for m in maps if m is not None])
+    return Outputs(logits, [*(m for m in maps if m is not None), *[logits] * top])
 
 
 def _alter(

@@ -2,10 +2,13 @@ import numpy as np
 import pytest
 import pywt
 import torch
+from scipy.spatial.distance import cosine
 from scipy.special import logsumexp
+from scipy.stats import zscore
 from torch.testing import assert_close
 
 from hkd.method_specs import SfkdSpec
+from hkd_core.methods.sfkd import direct_loss
 from hkd_core.methods.sfkd.refinement import SpectralRefinement, band_coordinates
 from hkd_core.methods.sfkd.spectra import amplitudes, frequency_loss, gaussian_mask
 from hkd_core.methods.sfkd.wavelet import Haar
@@ -91,12 +94,12 @@ def test_each_stream_has_a_switch(lcr, gtr):
     streams = {type(stream).__name__ for stream in lesson.method.refinement.streams}
     assert ("LocalRefinement" in streams, "GlobalRefinement" in streams) == (lcr, gtr)
     terms = lesson(batch_for(lesson, 3))
-    assert set(terms) == {"ce", "low", "high", "reconstruction", "head", "kd"}
+    assert set(terms) == {"ce", "low", "high", "reconstruction", "head", "direct", "kd"}
     assert all(term > 0 for term in terms.values())
 
 
 def test_the_terms_match_a_calculation_on_pywavelets():
-    spec = SfkdSpec(width=32, lcr=False, gtr=False, low_weight=2, high_weight=3)
+    spec = SfkdSpec(width=32, temperature=1, lcr=False, gtr=False, low_weight=2, high_weight=3)
     sfkd = lesson_of(spec, network("test_vit", 128), network("test_vit", 128)).method
     images = sfkd.pair.teacher.example(4)
     teacher, student = sfkd.run_teacher(images), sfkd.run_student(images.flip(3))
@@ -118,6 +121,21 @@ def test_the_terms_match_a_calculation_on_pywavelets():
         "head": (p * (p / q).log()).sum() / 4,
     }
     assert_close({name: terms[name] for name in expected}, expected, rtol=1e-3, atol=1e-4)
+
+
+def test_the_direct_loss_matches_a_calculation():
+    guess, target = torch.randn(2, 3, 5, 4, 4)
+    ours, theirs = (x.permute(0, 2, 3, 1).reshape(-1, 5).numpy() for x in (guess, 3 * target + 1))
+    theirs = zscore(zscore(theirs, axis=1), axis=0)
+    expected = np.mean([cosine(a, b) for a, b in zip(ours, theirs, strict=True)])
+    assert direct_loss(guess, 3 * target + 1).item() == pytest.approx(expected, rel=1e-4)
+
+
+def test_the_direct_term_trains_the_layer_that_widens_the_last_map():
+    student = network("test_efficientnet", 128)
+    lesson = lesson_of(SfkdSpec(width=32), network("test_resnet", 128), student)
+    lesson(batch_for(lesson, 3))["direct"].backward()
+    assert student.model.conv_head.weight.grad.any()
 
 
 def test_the_transformer_stream_knows_where_its_tokens_are():

@@ -2,6 +2,7 @@
 
 L = CE + L_low + Σ_j L_high,j + L_reconstruction + KL(teacher‖new head), where each L is InfoNCE
 between Gaussian-masked Fourier amplitudes of the teacher's and the refined student's bands.
+To that we add KL on the student's own logits, and a direct term on its map.
 """
 
 import torch
@@ -10,7 +11,7 @@ from torch import Tensor, nn
 
 from hkd.method_specs import SfkdSpec
 from hkd_core.methods.base import Inputs, Method, Pair
-from hkd_core.methods.grids import shrink
+from hkd_core.methods.grids import shrink, to_tokens
 from hkd_core.methods.kd import kd_loss
 from hkd_core.methods.sfkd.refinement import SpectralRefinement
 from hkd_core.methods.sfkd.spectra import frequency_loss, gaussian_mask, high_pass_mask
@@ -18,8 +19,17 @@ from hkd_core.methods.sfkd.wavelet import Haar
 from hkd_core.models.stages import Outputs
 
 
+def direct_loss(guess: Tensor, target: Tensor) -> Tensor:
+    """The mean cosine distance at each position. Amplitudes alone say nothing of place or sign.
+
+    A few positions and channels of a teacher's map dwarf the rest, so both are standardised.
+    """
+    even = F.layer_norm(to_tokens(target).flatten(0, 1), target.shape[1:2])
+    even = F.batch_norm(even, None, None, training=True)
+    return 1 - F.cosine_similarity(to_tokens(guess).flatten(0, 1).float(), even).mean()
+
+
 class Sfkd(Method):
-    student_need = "maps"
     teacher_need = "last_map"
 
     def __init__(self, spec: SfkdSpec, pair: Pair) -> None:
@@ -43,10 +53,17 @@ class Sfkd(Method):
         self.head = nn.Sequential(
             nn.LayerNorm(teacher.channels), nn.Linear(teacher.channels, pair.classes)
         )
+        # Where the student widens its last map for its head, the direct term reads the wider one.
+        top = both[0].top if self.student_stage == len(both[0]) - 1 else None
+        self.student_need = "maps_and_top" if top else "maps"
+        self.direct_map = -1 if top else self.student_stage
+        self.direct = nn.Conv2d((top or student).channels, teacher.channels, 1)
 
     def forward(self, student: Outputs, teacher: Outputs, inputs: Inputs) -> dict[str, Tensor]:
         spec = self.spec
-        target = F.pad(shrink(teacher.maps[0].float(), self.grid), self.padding)
+        taught = shrink(teacher.maps[0].float(), self.grid)
+        target = F.pad(taught, self.padding)
+        guess = self.direct(shrink(student.maps[self.direct_map], self.grid))
         projected = self.projector(shrink(student.maps[self.student_stage], self.grid))
         target_low, target_highs = self.haar.split(target)
         low, highs = self.refinement(*self.haar.split(F.pad(projected, self.padding)))
@@ -66,6 +83,7 @@ class Sfkd(Method):
             "high": spec.high_weight * torch.stack(high_losses).sum(),
             "reconstruction": spec.reconstruction_weight * loss(rebuilt, target, 1.0),
             "head": spec.head_weight * kd_loss(teacher.logits, head_logits, spec.temperature),
+            "direct": spec.direct_weight * direct_loss(guess, taught),
             "kd": spec.kd_weight * kd_loss(teacher.logits, student.logits, spec.temperature),
         }
 
