@@ -25,7 +25,7 @@ class PatSpec(Section):
     """Adaptive feedback prompts in the teacher."""
     feedback: bool = True
     """Give the prompts the last step's difference between student and teacher."""
-    prompt_every: Annotated[int, Field(ge=1, le=100)] = 8
+    prompt_every: Annotated[int, Field(ge=1, le=100)] = 4
     """The prompts train on every so many steps. The paper trains them on all: use 1."""
     standardise: bool = True
     """Standardise the teacher's channels before matching them. The paper does not: use false."""
@@ -62,7 +62,7 @@ class SfkdSpec(Section):
     """On the KL divergence of the new head, which reads the reconstruction."""
     kd_weight: Weight = 1.0
     """On the KL divergence of the student's own logits. The paper has no such term: use 0."""
-    direct_weight: Weight = 10.0
+    direct_weight: Weight = 40.0
     """On the cosine distance between the two maps. The paper has no such term: use 0."""
 
 
