@@ -75,18 +75,14 @@ class Device:
         ):
             yield
 
-    def place(self, module: Module, backward: bool = True) -> Module:
-        """`backward` says that gradients will pass through it."""
+    def place(self, module: Module) -> Module:
         module.to(self.target)
         for layer in module.modules():
             if isinstance(layer, nn.Conv2d):
                 layer.weight.data = layer.weight.data.to(memory_format=torch.channels_last)
-        self.choose_attention(module, backward)
+        # In bf16 on a CPU, the fused kernel is slower than the plain form, in both directions.
+        fuse_attention(module, self.is_gpu or not self.bf16)
         return module
-
-    def choose_attention(self, module: nn.Module, backward: bool) -> None:
-        """In bf16 on a CPU, the fused kernel trains more slowly than the plain form."""
-        fuse_attention(module, self.is_gpu or not (self.bf16 and backward))
 
     def free_bytes(self) -> int:
         if self.is_gpu:

@@ -124,7 +124,7 @@ class Teacher:
         if file := self._load(f"-{split}.npy", self.halvings):
             labels = self.feed.dataset.split(split).labels
             return self.task.scored(np.load(file), labels, self.network)
-        self.device.place(self.network, backward=False)
+        self.device.place(self.network)
         scored = self._validate()
         if split != "val":
             batches = self.feed.scoring(split, self.network.image_size)

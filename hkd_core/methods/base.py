@@ -52,8 +52,6 @@ class Method(nn.Module):
     student_need: Literal["logits", "maps", "maps_and_top"] = "logits"
     teacher_need: Literal["logits", "last_map", "maps"] = "logits"
     """Of the untouched teacher. All but `maps` can be stored."""
-    trains_through_teacher = False
-    """Whether the steps that consult the teacher send gradients back through the teacher."""
 
     def __init__(self, pair: Pair) -> None:
         super().__init__()

@@ -80,7 +80,7 @@ class Fbt(Method):
         except NoInlet:
             front, back = back, front
             inlet = find_inlets(back)[-1]
-        self.trains_through_teacher = back is teacher
+        self.ends_in_teacher = back is teacher
         self.teacher_need = "last_map" if back is teacher else "maps"
         self.teacher_map = 0 if back is teacher else teacher.last
         self.source = pair_stages(len(front), len(back))[inlet.number - 1]
@@ -94,7 +94,7 @@ class Fbt(Method):
         self.from_fused = Transfer(spec, fused_width, student_width)
 
     def forward(self, student: Outputs, teacher: Outputs, inputs: Inputs) -> dict[str, Tensor]:
-        front = student if self.trains_through_teacher else teacher
+        front = student if self.ends_in_teacher else teacher
         crossed = self.crossing(self.connector(front.maps[self.source]))
         guide = Answer(teacher.logits, pooled(teacher.maps[self.teacher_map]))
         fused, learner = (Answer(x.logits, pooled(x.maps[-1])) for x in (crossed, student))

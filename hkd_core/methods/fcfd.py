@@ -37,7 +37,6 @@ class Path(nn.Module):
 class Fcfd(Method):
     student_need = "maps"
     teacher_need = "maps"
-    trains_through_teacher = True
 
     def __init__(self, spec: FcfdSpec, pair: Pair) -> None:
         super().__init__(pair)

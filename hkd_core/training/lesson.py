@@ -44,7 +44,7 @@ class Lesson(nn.Module):
             parameter.requires_grad_(parameter not in self.frozen)
         if self.method is not None:
             teacher = self.method.pair.teacher.requires_grad_(False).train().eval()
-            self.device.place(teacher, backward=False)
+            self.device.place(teacher)
         self.train()
 
     def compile_learner(self, compiled: bool = True) -> None:
@@ -55,8 +55,6 @@ class Lesson(nn.Module):
         method, target = self.method, self.device.target
         if batch.taught or method is None or not method.consults_teacher(batch.step):
             return batch
-        # Whatever the method, since kernels round differently and the outputs are shared.
-        self.device.choose_attention(method.pair.teacher, backward=False)
         with torch.no_grad(), self.device.autocast():
             outputs = [
                 method.run_teacher(to_input(images, target))
@@ -78,8 +76,6 @@ class Lesson(nn.Module):
                 teacher = None
                 if taught and self.method.consults_teacher(batch.step):
                     teacher = taught.apply(lambda x: x.to(target, non_blocking=True))
-                if self.method.trains_through_teacher:
-                    self.device.choose_attention(self.method.pair.teacher, teacher is not None)
                 terms |= self.method(student, teacher, Inputs(images[-1], targets, batch.step))
         return terms
 

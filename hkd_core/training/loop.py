@@ -33,6 +33,7 @@ class Loop:
         self.lesson.prepare()
         self.optimizer = self.lesson.optimizer(course.lr, course.weight_decay, course.head_scale)
         self.schedule = Schedule(course, self.optimizer, limit)
+        self.parameters = sum(parameter.numel() for parameter in self.lesson.parameters())
         self.meter = Meter(course.batches.size)
         self.best_score, self.best_step = -math.inf, 0
         self.best_weights: dict[str, Any] = {}
@@ -76,7 +77,7 @@ class Loop:
         schedule = self.schedule
         epoch_ended = schedule.ended or schedule.step % self.course.steps_per_epoch == 0
         stopping = self.host.should_stop()
-        saving = stopping or schedule.ended or self.checkpoints.due(epoch_ended)
+        saving = stopping or schedule.ended or self.checkpoints.due(epoch_ended, self.parameters)
         # Reading the loss waits for the device, so it is read some 200 times in all.
         interval = min(max(schedule.expected_steps // 200, 5), 100)
         if epoch_ended or saving or schedule.step == 1 or schedule.step % interval == 0:

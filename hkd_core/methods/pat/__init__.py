@@ -29,7 +29,6 @@ class Pat(Method):
         super().__init__(pair)
         self.spec = spec
         self.teacher_need = "logits" if spec.afp else "maps"
-        self.trains_through_teacher = spec.afp
         self.teacher = self.stages(pair.teacher)
         shapes = [stage.shape for stage in self.stages(pair.student)]
         self.attention = None
