@@ -158,7 +158,7 @@ def _resolve_teacher(
         teacher.image_size = sizes.nearest(sizes.native if as_it_is else training.image_size)
     if teacher.epochs is None and not as_it_is:
         images = dataset.splits["train"]
-        teacher.epochs = _epochs_for(160, images, default_batch_size(images), 2, 20)
+        teacher.epochs = _epochs_for(250, images, default_batch_size(images), 2, 20)
 
 
 def _keeps_head(teacher: TeacherSpec, info: WeightsInfo | None, wanted: list[str]) -> bool:
@@ -228,7 +228,7 @@ def _resolve_schedule(
         images = labelled + (unlabelled if training.unlabelled_ratio else 0)
         training.batch_size = min(default_batch_size(labelled), max(images, 2))
     if training.epochs is None:
-        steps, least, most = (1000, 8, 20) if pretrained else (8000, 30, 100)
+        steps, least, most = (660, 8, 20) if pretrained else (8000, 30, 100)
         training.epochs = _epochs_for(steps, labelled, training.batch_size, least, most)
         # So few images that those epochs are over before the student has moved.
         training.epochs = max(
@@ -242,7 +242,8 @@ def _resolve_schedule(
     if training.lr is None:
         # Pretrained networks without batch norm (transformers, ConvNeXt) lose their features
         # at the rate that suits the others.
-        training.lr = 2e-4 if pretrained and not student.batch_norm else 1e-3
+        tuning = 1.5e-3 if student.batch_norm else 2e-4
+        training.lr = tuning if pretrained else 1e-3
 
 
 def default_batch_size(images: int) -> int:

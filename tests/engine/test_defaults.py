@@ -156,6 +156,6 @@ def test_letter_case_does_not_count():
     assert parse_spec(typed) == parse_spec(fields)
 
 
-@pytest.mark.parametrize(("images", "epochs"), [(100, 60), (850, 20), (2640, 12), (50_000, 8)])
+@pytest.mark.parametrize(("images", "epochs"), [(100, 60), (850, 20), (2000, 11), (50_000, 8)])
 def test_smaller_datasets_get_more_epochs(images, epochs):
     assert resolved({"splits": PHOTOS["splits"] | {"train": images}}).training.epochs == epochs
