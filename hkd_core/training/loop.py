@@ -39,7 +39,7 @@ class Loop:
         self.best_weights: dict[str, Any] = {}
 
     def run(self, interlude: Callable[[], None]) -> int:
-        """Train to the end, and leave the learner with the weights that validated best.
+        """Train to the end, and leave the learner with the last weights that validated well.
 
         `interlude` is slow work that should not hold up the first step. Returns the steps taken.
         """
@@ -102,9 +102,9 @@ class Loop:
         elif course.patience and step - self.best_step == course.patience * course.steps_per_epoch:
             self.host.log(f"No gain in {course.patience} epochs: one more ends the phase.")
             self.schedule.wind_down()
-        # On a tie the later epoch wins: it has learnt more than a small split can show.
-        if headline >= self.best_score:
-            self.best_score = headline
+        best = self.best_score = max(self.best_score, headline)
+        # Within a standard error the later epoch wins: it has learnt more than the split can show.
+        if headline >= best - math.sqrt(best * (1 - best) / len(course.validation.indices)):
             weights = lesson.learner.state_dict()
             self.best_weights = {key: value.to("cpu", copy=True) for key, value in weights.items()}
         scores = {"val_top1": score.top1, f"val_{task.metric}": headline}

@@ -9,11 +9,13 @@ import torch
 
 from hkd.errors import InvalidInput
 from hkd_core import job
+from hkd_core.classification import Classification
 from hkd_core.data import pictures
 from hkd_core.host import Stopped
 from hkd_core.methods.base import Method
 from hkd_core.training import trial
 from hkd_core.training.lesson import Lesson
+from hkd_core.weights.file import load_weights
 from tests.support.engine import new_host, run
 
 STEP_SECONDS = 2
@@ -175,3 +177,18 @@ def test_a_long_phase_is_compiled_where_that_works(backend_works, dataset, tmp_p
     # Four steps of the trial, and all but the first of the ten.
     assert (compiled, len(calls)) == (backend_works, 13 * backend_works)
     assert torch.cuda.is_available() or file.read_bytes() == plain.read_bytes()
+
+
+@pytest.mark.parametrize(("last", "kept"), [(0.79, 2), (0.4, 1)])
+def test_an_earlier_epoch_is_kept_only_if_it_is_clearly_better(
+    last, kept, dataset, tmp_path, monkeypatch
+):
+    headlines, biases, score = iter([0.3, 0.8, last]), [], Classification.score
+
+    def scored(task, network, *rest):
+        biases.append(network.model.fc.bias.detach().cpu().clone())
+        return score(task, network, *rest).model_copy(update={"top1": next(headlines)})
+
+    monkeypatch.setattr(Classification, "score", scored)
+    run(dataset, tmp_path, new_host(tmp_path), None, {"epochs": 3}, method="none")
+    assert load_weights(tmp_path / "student.safetensors")[0]["fc.bias"].equal(biases[kept])
