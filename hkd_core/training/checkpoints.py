@@ -14,8 +14,8 @@ VERSION = 1
 MOST_SECONDS_APART = 120
 # Short epochs go unsaved, so that saving takes at most this share of the time.
 MOST_TIME_SHARE = 0.02
-# Until a save has been timed: a weight and its two moments, at 240 MB/s.
-SECONDS_PER_PARAMETER = 5e-8
+# Until a save has been timed: a million weights with their two moments, at 240 MB/s.
+SECONDS_PER_MILLION = 0.05
 
 
 class Checkpoints:
@@ -37,7 +37,7 @@ class Checkpoints:
             self.began -= stored["seconds"]
 
     def due(self, epoch_ended: bool, parameters: int) -> bool:
-        cost = self._cost or parameters * SECONDS_PER_PARAMETER
+        cost = self._cost or parameters // 10**6 * SECONDS_PER_MILLION
         cheap = cost / MOST_TIME_SHARE if epoch_ended else math.inf
         return time.monotonic() - self._saved_at >= min(cheap, MOST_SECONDS_APART)
 

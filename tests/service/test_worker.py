@@ -88,7 +88,7 @@ def train_with_a_crash(stack, photos):
     dataset = post(stack, "/datasets", content=zip_bytes(photos))
     job = submit(stack, dataset, training=TRAINING | {"epochs": 15})
     child = child_of(stack, job)
-    # The first epoch always ends with a checkpoint.
+    # A small model's first epoch always ends with a checkpoint.
     next(data for kind, data in follow(stack, job) if kind == "metric" and data["epoch"] > 1)
     os.kill(child, signal.SIGKILL)
     return ended(stack, job)
