@@ -13,7 +13,7 @@ import torch
 from torch import Tensor, nn
 
 from hkd_core.models.layout import Layout
-from hkd_core.models.stages import PROBE_BATCH, NoStages, Outputs, Stages
+from hkd_core.models.stages import PROBE_BATCH, NoStages, Outputs, Stages, evaluating
 
 # The fewest images that batch norm can train on.
 STAND_INS = 2
@@ -54,24 +54,19 @@ class Inlet:
 
 def find_inlets(stages: Stages) -> list[Inlet]:
     """The stages after the first whose input alone decides all that follows, shallowest first."""
-    network, was_training = stages.network, stages.network.training
+    network = stages.network
     numbers = [number for number in range(1, len(stages)) if stages[number].layout]
     stand_in, images = network.example(1 + PROBE_BATCH).tensor_split([1])
     found = []
-    network.train().eval()
-    try:
-        with torch.no_grad():
-            with watching(stages, numbers) as inputs:
-                expected = stages.run(images)
-            for number in numbers:
-                layout = stages[number].layout
-                options = (Inlet(stages, number, layout, fed) for fed in get_args(Fed))
-                sound = (o for o in options if _reproduces(o, inputs[number], stand_in, expected))
-                if inlet := next(sound, None):
-                    found.append(inlet)
-    finally:
-        # Going through training mode clears what some models cache in evaluation mode.
-        network.train().train(was_training)
+    with evaluating(network), torch.no_grad():
+        with watching(stages, numbers) as inputs:
+            expected = stages.run(images)
+        for number in numbers:
+            layout = stages[number].layout
+            options = (Inlet(stages, number, layout, fed) for fed in get_args(Fed))
+            sound = (o for o in options if _reproduces(o, inputs[number], stand_in, expected))
+            if inlet := next(sound, None):
+                found.append(inlet)
     if not found:
         raise NoInlet(f"{network.name}: its later stages cannot run on another model's maps")
     return found

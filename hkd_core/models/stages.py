@@ -212,21 +212,29 @@ def _leaves(tensor: Tensor) -> set[Tensor]:
 
 
 @contextmanager
+def evaluating(network: Network) -> Iterator[None]:
+    """Going through training mode clears what some models cache in evaluation mode."""
+    was_training = network.training
+    try:
+        network.train().eval()
+        yield
+    finally:
+        network.train().train(was_training)
+
+
+@contextmanager
 def _probing(network: Network) -> Iterator[None]:
     frozen = [p for p in network.parameters() if not p.requires_grad and p.is_floating_point()]
-    was_training = network.training
     for parameter in frozen:
         parameter.requires_grad_(True)
     try:
         # Only the graph's shape is read, so it need not keep any activation.
-        with torch.enable_grad(), torch.autograd.graph.saved_tensors_hooks(_forget, _forget):
-            network.train().eval()
+        forgetting = torch.autograd.graph.saved_tensors_hooks(_forget, _forget)
+        with evaluating(network), torch.enable_grad(), forgetting:
             yield
     finally:
         for parameter in frozen:
             parameter.requires_grad_(False)
-        # Going through training mode clears what some models cache in evaluation mode.
-        network.train().train(was_training)
 
 
 def _forget(_tensor: Any) -> Any:
