@@ -24,7 +24,7 @@ def schedule(spec: JobSpec) -> str | None:
     height, width = height_width(training.image_size)
     return (
         f"{training.epochs} epochs, batches of {training.batch_size}, "
-        f"{height}x{width} px ({training.fit}), best checkpoint by {training.metric}"
+        f"{height}x{width} px ({training.fit}), epoch chosen by {training.metric}"
     )
 
 
