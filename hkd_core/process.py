@@ -5,6 +5,9 @@ ENVIRONMENT = {
     # fault them in again.
     "MALLOC_MMAP_MAX_": "0",
     "MALLOC_TRIM_THRESHOLD_": str(2**40),
+    # Slivers in its caches of small blocks keep freed tensors from merging, so the heap would grow
+    # from step to step. Huge pages make what growth there is cheap.
+    "GLIBC_TUNABLES": "glibc.malloc.tcache_count=0:glibc.malloc.mxfast=0:glibc.malloc.hugetlb=1",
     "HF_HUB_DISABLE_TELEMETRY": "1",
     "HF_HUB_DISABLE_PROGRESS_BARS": "1",
 }
