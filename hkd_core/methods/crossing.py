@@ -19,6 +19,7 @@ class Crossing(nn.Module):
     def __init__(self, inlet: Inlet) -> None:
         super().__init__()
         self.inlet = inlet
+        self.has_batch_norm = any(isinstance(m, _BatchNorm) for m in inlet.stages.network.modules())
         channels, tokens = inlet.layout.shape.channels, inlet.layout.prefix
         # A map has no class or register tokens, so they are made from its mean.
         self.prefix = nn.Linear(channels, tokens * channels) if tokens else None

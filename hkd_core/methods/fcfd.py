@@ -80,8 +80,13 @@ class Fcfd(Method):
             if path in drawn:
                 logits, maps = path.crossing(standardiser.restore(bridged))
                 answers.append(logits)
-                for stage, x in enumerate(maps, start=inlet.number):
-                    wanted = self.at_stages[stage](teacher.maps[stage].float())
+                theirs = teacher.maps[inlet.number : len(self.teacher)]
+                if path.crossing.has_batch_norm:
+                    # By other statistics than the path's, even a perfect bridge would be far off.
+                    with torch.no_grad():
+                        theirs = path.crossing(target.clone()).maps
+                for stage, (x, y) in enumerate(zip(maps, theirs, strict=True), start=inlet.number):
+                    wanted = self.at_stages[stage](y.float())
                     function.append(F.mse_loss(self.at_stages[stage](x.float()), wanted))
         for path in self.into_student:
             if path in drawn:

@@ -175,8 +175,10 @@ def test_fcfd_matches_its_paths_run_layer_by_layer(paths):
     assert len({path for step in range(30) for path in fcfd.draw(step)}) == 4
 
 
-def test_a_bridge_that_matches_the_standardised_map_gives_the_teacher_its_own():
-    fcfd = lesson_of(FcfdSpec(paths=6), convnet(3), convnet(3)).method
+@pytest.mark.parametrize("batch_norm", [False, True])
+def test_a_bridge_that_matches_the_standardised_map_gives_the_teacher_its_own(batch_norm):
+    pair = (network("test_resnet", 32), convnet(4)) if batch_norm else (convnet(3), convnet(3))
+    fcfd = lesson_of(FcfdSpec(paths=6), *pair).method
     images = fcfd.pair.teacher.example(4)
     teacher = fcfd.run_teacher(images)
     for path, standardiser in zip(fcfd.into_teacher, fcfd.at_inlets, strict=True):
