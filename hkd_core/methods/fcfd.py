@@ -63,8 +63,9 @@ class Fcfd(Method):
         """A function of the step: no wait for the device, and the same in a resumed job."""
         paths = [*self.into_teacher, *self.into_student]
         generator = torch.Generator().manual_seed(self.seed + step)
-        order = torch.randperm(len(paths), generator=generator)
-        return [paths[number] for number in order[: self.spec.paths].tolist()]
+        order = torch.randperm(len(paths), generator=generator).tolist()
+        # Memory is estimated from the first step, so that takes the longest paths into the teacher.
+        return ([paths[number] for number in order] if step else paths)[: self.spec.paths]
 
     def forward(self, student: Outputs, teacher: Outputs, inputs: Inputs) -> dict[str, Tensor]:
         spec, drawn = self.spec, self.draw(inputs.step)

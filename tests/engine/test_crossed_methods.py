@@ -173,6 +173,7 @@ def test_fcfd_matches_its_paths_run_layer_by_layer(paths):
         terms = fcfd(student, teacher, Inputs(None, None, step))
         assert {name: term.item() for name, term in terms.items()} == pytest.approx(expected, 1e-3)
     assert len({path for step in range(30) for path in fcfd.draw(step)}) == 4
+    assert fcfd.draw(0)[:2] == list(fcfd.into_teacher)
 
 
 @pytest.mark.parametrize("batch_norm", [False, True])
