@@ -17,6 +17,7 @@ from hkd_core.methods.crossing import Crossing
 from hkd_core.methods.grids import pooled, resize
 from hkd_core.methods.layers import AttentionBlock
 from hkd_core.methods.ofa import ofa_loss
+from hkd_core.methods.standardiser import Standardiser
 from hkd_core.models.inlets import NoInlet, find_inlets
 from hkd_core.models.layout import Shape
 from hkd_core.models.stages import Outputs
@@ -84,7 +85,10 @@ class Fbt(Method):
         self.teacher_need = "last_map" if back is teacher else "maps"
         self.teacher_map = 0 if back is teacher else teacher.last
         self.source = pair_stages(len(front), len(back))[inlet.number - 1]
-        self.connector = Connector(front[self.source].shape, inlet.layout.shape)
+        shape = front[self.source].shape
+        # A teacher's map can be so large that the student's residual blocks would not alter it.
+        self.standardiser = Standardiser(shape.channels, active=front is teacher)
+        self.connector = Connector(shape, inlet.layout.shape)
         self.crossing = Crossing(inlet)
         teacher_width, student_width, fused_width = (
             stage.shape.channels for stage in (teacher[teacher.last], student[-1], back[-1])
@@ -95,7 +99,7 @@ class Fbt(Method):
 
     def forward(self, student: Outputs, teacher: Outputs, inputs: Inputs) -> dict[str, Tensor]:
         front = student if self.ends_in_teacher else teacher
-        crossed = self.crossing(self.connector(front.maps[self.source]))
+        crossed = self.crossing(self.connector(self.standardiser(front.maps[self.source].float())))
         guide = Answer(teacher.logits, pooled(teacher.maps[self.teacher_map]))
         fused, learner = (Answer(x.logits, pooled(x.maps[-1])) for x in (crossed, student))
         labels = inputs.labels(teacher.logits)

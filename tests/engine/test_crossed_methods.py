@@ -17,7 +17,7 @@ from hkd_core.methods.base import Inputs
 from hkd_core.methods.crossing import Crossing
 from hkd_core.models.inlets import find_inlets, watching
 from hkd_core.models.network import Network
-from hkd_core.models.stages import Stages
+from hkd_core.models.stages import Outputs, Stages
 from tests.support.engine import Block, batch_for, convnet, lesson_of, network, new_host, run
 from tests.support.formulas import array, kl, mse, ofa, some_targets
 
@@ -145,6 +145,19 @@ def test_fbt_is_three_transfers_in_which_only_the_learner_learns():
     assert {name: term.item() for name, term in terms.items()} == pytest.approx(expected, 1e-3)
     terms["from_fused"].backward()
     assert fbt.connector.embed.weight.grad is None
+
+
+def test_the_scale_of_the_teachers_map_does_not_reach_the_students_last_stage():
+    def entering(scale):
+        fbt = lesson_of(FbtSpec(), convnet(3), network("test_vit", 32)).method
+        images, seen = fbt.pair.teacher.example(4), []
+        logits, maps = fbt.run_teacher(images)
+        teacher = Outputs(logits, [scale * x for x in maps])
+        fbt.crossing.register_forward_pre_hook(lambda _, inputs: seen.extend(inputs))
+        fbt(fbt.run_student(images), teacher, Inputs(None, torch.zeros(4, 3)))
+        return seen[0]
+
+    assert_close(entering(100), entering(1), rtol=0, atol=1e-3)
 
 
 @pytest.mark.parametrize("paths", [2, 6])
