@@ -63,8 +63,9 @@ class Fcfd(Method):
         """A function of the step: no wait for the device, and the same in a resumed job."""
         paths = [*self.into_teacher, *self.into_student]
         generator = torch.Generator().manual_seed(self.seed + step)
-        order = torch.randperm(len(paths), generator=generator)
-        return [paths[number] for number in order[: self.spec.paths].tolist()]
+        order = torch.randperm(len(paths), generator=generator).tolist()
+        # Memory is estimated from the first step, so that takes the longest paths into the teacher.
+        return ([paths[number] for number in order] if step else paths)[: self.spec.paths]
 
     def forward(self, student: Outputs, teacher: Outputs, inputs: Inputs) -> dict[str, Tensor]:
         spec, drawn = self.spec, self.draw(inputs.step)
@@ -80,8 +81,13 @@ class Fcfd(Method):
             if path in drawn:
                 logits, maps = path.crossing(standardiser.restore(bridged))
                 answers.append(logits)
-                for stage, x in enumerate(maps, start=inlet.number):
-                    wanted = self.at_stages[stage](teacher.maps[stage].float())
+                theirs = teacher.maps[inlet.number : len(self.teacher)]
+                if path.crossing.has_batch_norm:
+                    # By other statistics than the path's, even a perfect bridge would be far off.
+                    with torch.no_grad():
+                        theirs = path.crossing(target.clone()).maps
+                for stage, (x, y) in enumerate(zip(maps, theirs, strict=True), start=inlet.number):
+                    wanted = self.at_stages[stage](y.float())
                     function.append(F.mse_loss(self.at_stages[stage](x.float()), wanted))
         for path in self.into_student:
             if path in drawn:

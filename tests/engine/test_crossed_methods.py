@@ -17,7 +17,7 @@ from hkd_core.methods.base import Inputs
 from hkd_core.methods.crossing import Crossing
 from hkd_core.models.inlets import find_inlets, watching
 from hkd_core.models.network import Network
-from hkd_core.models.stages import Stages
+from hkd_core.models.stages import Outputs, Stages
 from tests.support.engine import Block, batch_for, convnet, lesson_of, network, new_host, run
 from tests.support.formulas import array, kl, mse, ofa, some_targets
 
@@ -147,6 +147,19 @@ def test_fbt_is_three_transfers_in_which_only_the_learner_learns():
     assert fbt.connector.embed.weight.grad is None
 
 
+def test_the_scale_of_the_teachers_map_does_not_reach_the_students_last_stage():
+    def entering(scale):
+        fbt = lesson_of(FbtSpec(), convnet(3), network("test_vit", 32)).method
+        images, seen = fbt.pair.teacher.example(4), []
+        logits, maps = fbt.run_teacher(images)
+        teacher = Outputs(logits, [scale * x for x in maps])
+        fbt.crossing.register_forward_pre_hook(lambda _, inputs: seen.extend(inputs))
+        fbt(fbt.run_student(images), teacher, Inputs(None, torch.zeros(4, 3)))
+        return seen[0]
+
+    assert_close(entering(100), entering(1), rtol=0, atol=1e-3)
+
+
 @pytest.mark.parametrize("paths", [2, 6])
 def test_fcfd_matches_its_paths_run_layer_by_layer(paths):
     weights = {"feature_weight": 2, "function_weight": 3, "crossed_weight": 5}
@@ -173,10 +186,13 @@ def test_fcfd_matches_its_paths_run_layer_by_layer(paths):
         terms = fcfd(student, teacher, Inputs(None, None, step))
         assert {name: term.item() for name, term in terms.items()} == pytest.approx(expected, 1e-3)
     assert len({path for step in range(30) for path in fcfd.draw(step)}) == 4
+    assert fcfd.draw(0)[:2] == list(fcfd.into_teacher)
 
 
-def test_a_bridge_that_matches_the_standardised_map_gives_the_teacher_its_own():
-    fcfd = lesson_of(FcfdSpec(paths=6), convnet(3), convnet(3)).method
+@pytest.mark.parametrize("batch_norm", [False, True])
+def test_a_bridge_that_matches_the_standardised_map_gives_the_teacher_its_own(batch_norm):
+    pair = (network("test_resnet", 32), convnet(4)) if batch_norm else (convnet(3), convnet(3))
+    fcfd = lesson_of(FcfdSpec(paths=6), *pair).method
     images = fcfd.pair.teacher.example(4)
     teacher = fcfd.run_teacher(images)
     for path, standardiser in zip(fcfd.into_teacher, fcfd.at_inlets, strict=True):
