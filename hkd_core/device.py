@@ -84,6 +84,15 @@ class Device:
         fuse_attention(module, self.is_gpu or not self.bf16)
         return module
 
+    def settle(self, module: nn.Module) -> None:
+        """Rounds a frozen model's linear weights as autocast would at every step.
+
+        It then holds a third of the bytes: neither the float32 weights, nor a copy for backward.
+        """
+        for layer in module.modules():
+            if self.bf16 and type(layer) is nn.Linear:
+                layer.weight.data = layer.weight.data.bfloat16()
+
     def free_bytes(self) -> int:
         if self.is_gpu:
             torch.cuda.empty_cache()

@@ -16,6 +16,7 @@ from hkd_core.export.verified import ExportCost, try_export
 from hkd_core.host import Host
 from hkd_core.models.sources import Source
 from hkd_core.outcome import publish
+from hkd_core.process import release_heap
 from hkd_core.teacher import Teacher
 from hkd_core.timetable import Timetable
 from hkd_core.training.checkpoints import Checkpoints
@@ -48,8 +49,11 @@ def run_job(
         job.courses["baseline"] = replace(baseline, steps=steps, patience=None)
         job.foresee()
         job.train("baseline")
-        alone = cast.task.examine(baseline.lesson.learner, cast.scored, cast.device)
+        # In float32 like the exported student, so that rounding adds no disagreements.
+        exact = replace(cast.device, bf16=False)
+        alone = cast.task.examine(baseline.lesson.learner, cast.scored, exact)
     job.forecast.announce("exporting")
+    release_heap()
     return publish(cast, teacher, alone, out)
 
 
@@ -82,6 +86,8 @@ class _Job:
         self.checkpoints.phases.pop("teacher", None)
         scored = teacher.examine(self.cast.split)
         self.host.log(f"The teacher's top-1 on {self.cast.split} is {scored.score.top1:.1%}.")
+        if teacher.built.is_timm:  # a user's module may turn autocast off
+            self.cast.device.settle(teacher.network)
         return scored
 
     def train(self, phase: Phase, limit: Limit = NO_LIMIT) -> int:

@@ -1,5 +1,9 @@
-"""Settings that only take effect when a training process starts with them."""
+"""How a training process uses memory."""
 
+import ctypes
+import sys
+
+# These only take effect when the process starts with them.
 ENVIRONMENT = {
     # glibc hands large blocks back to the kernel on every free, and each step then pays to
     # fault them in again.
@@ -11,3 +15,9 @@ ENVIRONMENT = {
     "HF_HUB_DISABLE_TELEMETRY": "1",
     "HF_HUB_DISABLE_PROGRESS_BARS": "1",
 }
+
+
+def release_heap() -> None:
+    """Hands back the freed memory that `ENVIRONMENT` has glibc keep."""
+    if sys.platform == "linux":
+        ctypes.CDLL(None).malloc_trim(0)

@@ -37,7 +37,7 @@ class Timetable:
         scored = len(cast.scored.indices)
         closing = scoring * self.val + export.seconds + scored * export.per_image
         if baseline_pace:
-            closing += scoring * (self.val + scored)
+            closing += scoring * self.val + scored * export.per_image
             baseline_pace += scoring * self.val / epoch
         self.limit = Limit(deadline - MARGIN * closing - MARGIN_SECONDS, baseline_pace)
 

@@ -17,7 +17,7 @@ from hkd_core.data.order import Order
 from hkd_core.data.pictures import Pictures
 from hkd_core.data.views import Views
 from hkd_core.device import Device
-from hkd_core.models.stages import Outputs
+from hkd_core.models.outputs import Outputs
 
 SCORING_BATCH = 32
 MOST_LOADERS = 12

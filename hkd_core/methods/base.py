@@ -10,10 +10,11 @@ from torch import Tensor, nn
 
 from hkd_core.models.layout import Shape
 from hkd_core.models.network import Network
-from hkd_core.models.stages import NoStages, Outputs, Stages
+from hkd_core.models.outputs import Outputs
+from hkd_core.models.stages import NoStages, Stages
 
-# The teacher's last map is rounded to this whether or not it is stored, so both train alike.
-STORED_MAP = torch.bfloat16
+# The teacher's features are rounded to this whether or not they are stored, so both train alike.
+STORED_FEATURES = torch.bfloat16
 
 
 @dataclass(frozen=True)
@@ -49,9 +50,9 @@ def pair_stages(sources: int, targets: int) -> list[int]:
 class Method(nn.Module):
     """Owns its trainable parts, and turns the two models' outputs into named loss terms."""
 
-    student_need: Literal["logits", "maps", "maps_and_top"] = "logits"
-    teacher_need: Literal["logits", "last_map", "maps"] = "logits"
-    """Of the untouched teacher. All but `maps` can be stored."""
+    student_need: Literal["logits", "maps"] = "logits"
+    teacher_need: Literal["logits", "pooled", "last_map", "maps"] = "logits"
+    """Of the untouched teacher, beside its logits. All but `maps` can be stored."""
 
     def __init__(self, pair: Pair) -> None:
         super().__init__()
@@ -80,21 +81,23 @@ class Method(nn.Module):
         if self.student_need == "logits":
             return Outputs(self.pair.student(images))
         stages = self._stages[self.pair.student]
-        top = self.student_need == "maps_and_top"
-        logits, maps = stages.run(images, top=top)
-        grids = [stage.shape.grid for stage in stages] + [stages[-1].shape.grid] * top
-        return Outputs(logits, [_resize(x, grid) for x, grid in zip(maps, grids, strict=True)])
+        logits, maps, top, _ = stages.run(images)
+        maps = [_resize(x, stage.shape.grid) for x, stage in zip(maps, stages, strict=True)]
+        if stages.top and top is not None:
+            top = _resize(top, stages.top.grid)
+        return Outputs(logits, maps, top)
 
     @torch.no_grad()
     def run_teacher(self, images: Tensor) -> Outputs:
-        """Unless the method needs all maps: logits and the last map, as they are stored."""
+        """Unless the method needs all maps, it gets the last alone, as that is stored."""
         if self.last_teacher_map is None:
             return Outputs(self.pair.teacher(images).float())
         stages = self.stages(self.pair.teacher)
-        logits, maps = stages.run(images)
+        outputs = stages.run(images)
+        maps, pooled = outputs.maps, stages.pool(outputs).to(STORED_FEATURES)
         if self.teacher_need != "maps":
-            maps = [maps[stages.last].to(STORED_MAP, memory_format=torch.channels_last)]
-        return Outputs(logits.float(), maps)
+            maps = [maps[stages.last].to(STORED_FEATURES, memory_format=torch.channels_last)]
+        return Outputs(outputs.logits.float(), maps, pooled=pooled)
 
     def forward(self, student: Outputs, teacher: Outputs, inputs: Inputs) -> dict[str, Tensor]:
         """Weighted loss terms, in float32."""

@@ -8,7 +8,7 @@ from torch.nn.modules.batchnorm import _BatchNorm
 
 from hkd_core.methods.grids import pooled
 from hkd_core.models.inlets import Inlet
-from hkd_core.models.stages import Outputs
+from hkd_core.models.outputs import Outputs
 
 
 class Crossing(nn.Module):
@@ -26,12 +26,13 @@ class Crossing(nn.Module):
         self.register_buffer("stand_in", inlet.stages.network.example(1), persistent=False)
 
     def forward(self, x: Tensor) -> Outputs:
-        """From a map of the inlet's shape, the logits and the maps of the remaining stages."""
-        prefix = None
+        """From a map of the inlet's shape, the outputs of the remaining stages."""
+        prefix, stages = None, self.inlet.stages
         if self.prefix is not None:
             prefix = self.prefix(pooled(x)).unflatten(1, (-1, x.shape[1])).to(x.dtype)
-        with _own_statistics(self.inlet.stages.network):
-            return self.inlet.run(self.inlet.layout.from_map(x, prefix), self.stand_in)
+        with _own_statistics(stages.network):
+            outputs = self.inlet.run(self.inlet.layout.from_map(x, prefix), self.stand_in)
+            return outputs._replace(pooled=stages.pool(outputs))
 
 
 @contextmanager

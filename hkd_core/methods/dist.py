@@ -8,7 +8,7 @@ from torch import Tensor
 
 from hkd.method_specs import DistSpec
 from hkd_core.methods.base import Inputs, Method, Pair
-from hkd_core.models.stages import Outputs
+from hkd_core.models.outputs import Outputs
 
 
 def correlation(p: Tensor, q: Tensor, dim: int) -> Tensor:

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from hkd.method_specs import DkdSpec
 from hkd_core.methods.base import Inputs, Method, Pair
-from hkd_core.models.stages import Outputs
+from hkd_core.models.outputs import Outputs
 
 
 def decoupled_divergences(log_p: Tensor, log_q: Tensor) -> tuple[Tensor, Tensor]:

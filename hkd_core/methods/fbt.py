@@ -5,7 +5,6 @@ features plus the OFA loss on logits, and only its second model learns from it.
 """
 
 import math
-from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -14,23 +13,17 @@ from hkd.method_specs import FbtSpec
 from hkd_core.methods.base import Inputs, Method, Pair, pair_stages
 from hkd_core.methods.contrast import info_nce
 from hkd_core.methods.crossing import Crossing
-from hkd_core.methods.grids import pooled, resize
+from hkd_core.methods.grids import resize
 from hkd_core.methods.layers import AttentionBlock
 from hkd_core.methods.ofa import ofa_loss
 from hkd_core.methods.standardiser import Standardiser
 from hkd_core.models.inlets import NoInlet, find_inlets
 from hkd_core.models.layout import Shape
-from hkd_core.models.stages import Outputs
+from hkd_core.models.outputs import Outputs
 
 LEAST_TEMPERATURE = 0.01
 # A patch's weights grow with its area, so a much finer map is pooled first.
 LARGEST_PATCH = 4
-
-
-class Answer(NamedTuple):
-    logits: Tensor
-    features: Tensor
-    """N×C."""
 
 
 class Transfer(nn.Module):
@@ -42,9 +35,10 @@ class Transfer(nn.Module):
         self.projector = nn.Linear(learner_width, guide_width, bias=False)
         self.log_temperature = nn.Parameter(torch.tensor(math.log(spec.contrast_temperature)))
 
-    def forward(self, guide: Answer, learner: Answer, labels: Tensor) -> Tensor:
+    def forward(self, guide: Outputs, learner: Outputs, labels: Tensor) -> Tensor:
+        assert guide.pooled is not None
         spec, tau = self.spec, self.log_temperature.exp().clamp(min=LEAST_TEMPERATURE)
-        features = info_nce(self.projector(learner.features), guide.features.detach(), tau)
+        features = info_nce(self.projector(learner.pooled), guide.pooled.detach(), tau)
         logits = ofa_loss(
             guide.logits.detach(), learner.logits, labels, spec.epsilon, spec.temperature
         )
@@ -82,29 +76,24 @@ class Fbt(Method):
             front, back = back, front
             inlet = find_inlets(back)[-1]
         self.ends_in_teacher = back is teacher
-        self.teacher_need = "last_map" if back is teacher else "maps"
-        self.teacher_map = 0 if back is teacher else teacher.last
+        self.teacher_need = "pooled" if back is teacher else "maps"
         self.source = pair_stages(len(front), len(back))[inlet.number - 1]
         shape = front[self.source].shape
         # A teacher's map can be so large that the student's residual blocks would not alter it.
         self.standardiser = Standardiser(shape.channels, active=front is teacher)
         self.connector = Connector(shape, inlet.layout.shape)
         self.crossing = Crossing(inlet)
-        teacher_width, student_width, fused_width = (
-            stage.shape.channels for stage in (teacher[teacher.last], student[-1], back[-1])
-        )
-        self.direct = Transfer(spec, teacher_width, student_width)
-        self.to_fused = Transfer(spec, teacher_width, fused_width)
-        self.from_fused = Transfer(spec, fused_width, student_width)
+        self.direct = Transfer(spec, teacher.width, student.width)
+        self.to_fused = Transfer(spec, teacher.width, back.width)
+        self.from_fused = Transfer(spec, back.width, student.width)
 
     def forward(self, student: Outputs, teacher: Outputs, inputs: Inputs) -> dict[str, Tensor]:
         front = student if self.ends_in_teacher else teacher
-        crossed = self.crossing(self.connector(self.standardiser(front.maps[self.source].float())))
-        guide = Answer(teacher.logits, pooled(teacher.maps[self.teacher_map]))
-        fused, learner = (Answer(x.logits, pooled(x.maps[-1])) for x in (crossed, student))
+        fused = self.crossing(self.connector(self.standardiser(front.maps[self.source].float())))
+        student = student._replace(pooled=self.stages(self.pair.student).pool(student))
         labels = inputs.labels(teacher.logits)
         return {
-            "direct": self.direct(guide, learner, labels),
-            "to_fused": self.to_fused(guide, fused, labels),
-            "from_fused": self.from_fused(fused, learner, labels),
+            "direct": self.direct(teacher, student, labels),
+            "to_fused": self.to_fused(teacher, fused, labels),
+            "from_fused": self.from_fused(fused, student, labels),
         }

@@ -17,7 +17,8 @@ from hkd_core.methods.kd import kd_loss
 from hkd_core.methods.layers import Bridge
 from hkd_core.methods.standardiser import Standardiser
 from hkd_core.models.inlets import Inlet, find_inlets, watching
-from hkd_core.models.stages import Outputs, Stages
+from hkd_core.models.outputs import Outputs
+from hkd_core.models.stages import Stages
 
 
 class Path(nn.Module):
@@ -56,7 +57,7 @@ class Fcfd(Method):
     def run_teacher(self, images: Tensor) -> Outputs:
         """The map of each stage, and then the input at each inlet, which may have been pooled."""
         with watching(self.teacher, [inlet.number for inlet in self.inlets]) as seen:
-            logits, maps = super().run_teacher(images)
+            logits, maps, *_ = super().run_teacher(images)
         return Outputs(logits, [*maps, *(i.layout.to_map(seen[i.number]) for i in self.inlets)])
 
     def draw(self, step: int) -> list[nn.Module]:
@@ -79,7 +80,7 @@ class Fcfd(Method):
             bridged = path(student)
             features.append(F.mse_loss(bridged, standardiser(target.float())))
             if path in drawn:
-                logits, maps = path.crossing(standardiser.restore(bridged))
+                logits, maps, *_ = path.crossing(standardiser.restore(bridged))
                 answers.append(logits)
                 theirs = teacher.maps[inlet.number : len(self.teacher)]
                 if path.crossing.has_batch_norm:

@@ -12,7 +12,7 @@ from hkd_core.methods.base import Inputs, Method, Pair, pair_stages
 from hkd_core.methods.grids import resize, shrink
 from hkd_core.methods.kd import kd_loss
 from hkd_core.methods.standardiser import Standardiser
-from hkd_core.models.stages import Outputs
+from hkd_core.models.outputs import Outputs
 
 
 class Fitnet(Method):

@@ -5,7 +5,7 @@ from torch import Tensor
 
 from hkd.method_specs import KdSpec
 from hkd_core.methods.base import Inputs, Method, Pair
-from hkd_core.models.stages import Outputs
+from hkd_core.models.outputs import Outputs
 
 
 def kd_loss(teacher_logits: Tensor, student_logits: Tensor, temperature: float) -> Tensor:

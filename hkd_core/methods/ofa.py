@@ -15,7 +15,7 @@ from hkd.method_specs import OfaSpec
 from hkd_core.methods.base import Inputs, Method, Pair
 from hkd_core.methods.layers import AttentionBlock
 from hkd_core.models.layout import Shape
-from hkd_core.models.stages import Outputs
+from hkd_core.models.outputs import Outputs
 
 
 def ofa_loss(

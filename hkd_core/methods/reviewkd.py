@@ -12,7 +12,7 @@ from hkd_core.methods.context import HierarchicalContextLoss
 from hkd_core.methods.grids import resize
 from hkd_core.methods.layers import Bridge
 from hkd_core.methods.standardiser import Standardiser
-from hkd_core.models.stages import Outputs
+from hkd_core.models.outputs import Outputs
 
 
 class AttentionBasedFusion(nn.Module):

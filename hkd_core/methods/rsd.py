@@ -10,8 +10,7 @@ from torch import Tensor, nn
 
 from hkd.method_specs import RsdSpec
 from hkd_core.methods.base import Inputs, Method, Pair
-from hkd_core.methods.grids import pooled
-from hkd_core.models.stages import Outputs
+from hkd_core.models.outputs import Outputs
 
 
 def rsd_terms(ours: Tensor, theirs: Tensor) -> tuple[Tensor, Tensor]:
@@ -27,23 +26,24 @@ def rsd_terms(ours: Tensor, theirs: Tensor) -> tuple[Tensor, Tensor]:
 
 class Rsd(Method):
     student_need = "maps"
-    teacher_need = "last_map"
+    teacher_need = "pooled"
 
     def __init__(self, spec: RsdSpec, pair: Pair) -> None:
         super().__init__(pair)
         self.spec = spec
-        width, teacher = self.stages(pair.student)[-1].shape.channels, self.stages(pair.teacher)
+        width = self.stages(pair.student).width
         # Batch norm and the correlation would each cancel a bias.
         self.projector = nn.Sequential(
             nn.Linear(width, 2 * width, bias=False),
             nn.BatchNorm1d(2 * width),
             nn.GELU(),
-            nn.Linear(2 * width, teacher[teacher.last].shape.channels, bias=False),
+            nn.Linear(2 * width, self.stages(pair.teacher).width, bias=False),
         )
 
     def forward(self, student: Outputs, teacher: Outputs, inputs: Inputs) -> dict[str, Tensor]:
-        ours = self.projector(pooled(student.maps[-1]))
-        invariance, redundancy = rsd_terms(ours, pooled(teacher.maps[0]))
+        assert teacher.pooled is not None
+        ours = self.projector(self.stages(self.pair.student).pool(student))
+        invariance, redundancy = rsd_terms(ours, teacher.pooled)
         return {
             "invariance": self.spec.weight * invariance,
             "redundancy": self.spec.weight * self.spec.redundancy_weight * redundancy,

@@ -13,7 +13,8 @@ import torch
 from torch import Tensor, nn
 
 from hkd_core.models.layout import Layout
-from hkd_core.models.stages import PROBE_BATCH, NoStages, Outputs, Stages, evaluating
+from hkd_core.models.outputs import Outputs
+from hkd_core.models.stages import PROBE_BATCH, NoStages, Stages, evaluating
 
 # The fewest images that batch norm can train on.
 STAND_INS = 2
@@ -89,7 +90,7 @@ def watching(stages: Stages, numbers: Sequence[int]) -> Iterator[dict[int, Tenso
 
 def _reproduces(inlet: Inlet, x: Tensor, stand_in: Tensor, expected: Outputs) -> bool:
     try:
-        logits, maps = inlet.run(x.clone(), stand_in)
+        logits, maps, *_ = inlet.run(x.clone(), stand_in)
     except Exception:  # each family objects to a change of batch size in its own way
         return False
     pairs = zip([logits, *maps], [expected.logits, *expected.maps[inlet.number :]], strict=True)

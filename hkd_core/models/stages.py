@@ -16,6 +16,7 @@ from torch import Tensor, nn
 
 from hkd_core.models.layout import Layout, Shape, recognise
 from hkd_core.models.network import Network
+from hkd_core.models.outputs import Outputs
 
 # Where stages end in a model of equal blocks: after 2, 4, 10 and 12 of twelve.
 DEPTHS = (2 / 12, 4 / 12, 10 / 12, 1)
@@ -30,14 +31,6 @@ Prompt = Callable[[int, Tensor], Tensor]
 
 class NoStages(Exception):
     """The model's feature maps cannot be read; the message says why."""
-
-
-class Outputs(NamedTuple):
-    logits: Tensor
-    maps: Sequence[Tensor] = ()
-
-    def apply(self, change: Callable[[Tensor], Tensor]) -> "Outputs":
-        return Outputs(change(self.logits), [change(x) for x in self.maps])
 
 
 @dataclass(frozen=True)
@@ -58,8 +51,12 @@ class Stages(Sequence[Stage]):
     def __init__(self, network: Network) -> None:
         self.network = network
         with _probing(network):
-            self._indices, self._stages, self.top = self._probe()
-            """`top` is the wider map that some models make of their last stage, for their head."""
+            self._indices, self._stages, outputs = self._probe()
+            self._head_pools = _head_pools(network, outputs)
+            self.width = self.pool(outputs).shape[1]
+            """Of the pooled features."""
+        self.top = _wider_map(network, outputs.top, self._stages[-1].shape)
+        """The wider map that some models make of their last stage, for their head."""
 
     def __len__(self) -> int:
         return len(self._stages)
@@ -79,24 +76,29 @@ class Stages(Sequence[Stage]):
         layouts = [stage.layout for stage in self._stages if stage.layout]
         return not layouts or layouts[-1].form == "NCHW"
 
-    def run(
-        self, images: Tensor, prompt: Prompt | None = None, first: int = 0, top: bool = False
-    ) -> Outputs:
-        """Logits, and the N×C×H×W map of each stage from `first` on, and then the `top` one."""
+    def run(self, images: Tensor, prompt: Prompt | None = None, first: int = 0) -> Outputs:
+        """With the map of each stage from `first` on."""
         with ExitStack() as hooks:
             for number, stage in enumerate(self._stages):
                 if prompt and stage.entry is not None and stage.layout:
                     alter = partial(_alter, partial(prompt, number), stage.layout)
                     hooks.enter_context(stage.entry.register_forward_pre_hook(alter))
-            return _read(self.network, images, self._indices[first:], top)
+            return _read(self.network, images, self._indices[first:])
 
-    def _probe(self) -> tuple[list[int], list[Stage], Shape | None]:
+    def pool(self, outputs: Outputs) -> Tensor:
+        """What the classifier reads or, if the model does not tell, the means of its last map."""
+        if not self._head_pools:
+            return outputs.maps[-1].mean(dim=(2, 3), dtype=torch.float32)
+        pooled: Tensor = self.network.model.forward_head(outputs.top, pre_logits=True)
+        return pooled
+
+    def _probe(self) -> tuple[list[int], list[Stage], Outputs]:
         network, images = self.network, self.network.example(PROBE_BATCH)
         with torch.no_grad():
             expected = network(images)
         try:
             with _recording(network.model) as calls:
-                logits, (*maps, top) = _read(network, images, None, top=True)
+                logits, maps, top, _ = _read(network, images, None)
         except Exception as error:
             raise NoStages(f"reading its feature maps fails ({error})") from error
         if not maps or any(not isinstance(m, Tensor) or m.ndim != 4 for m in maps):
@@ -105,9 +107,8 @@ class Stages(Sequence[Stage]):
             raise NoStages("its logits change when its feature maps are read")
 
         shapes = [Shape(*m.shape[1:]) for m in maps]
-        channels_last = getattr(network.model, "output_fmt", None) == "NHWC"
         layouts = {
-            call.module: recognise(call.size, network.image_size, shapes, channels_last)
+            call.module: recognise(call.size, network.image_size, shapes, _channels_last(network))
             for call in calls
         }
         indices, stages = choose(shapes), []
@@ -119,10 +120,24 @@ class Stages(Sequence[Stage]):
             parameters = [p for p in network.parameters() if p in own]
             layout = None if entry is None else layouts[entry]
             stages.append(Stage(shapes[index], parameters, entry, layout))
-        last = shapes[indices[-1]]
-        is_map = isinstance(top, Tensor) and top.shape[2:] == last.grid and not channels_last
-        widens = is_map and top.shape[1] > last.channels
-        return indices, stages, Shape(*top.shape[1:]) if widens else None
+        return indices, stages, Outputs(logits, [maps[index] for index in indices], top)
+
+
+def _channels_last(network: Network) -> bool:
+    return getattr(network.model, "output_fmt", None) == "NHWC"
+
+
+def _wider_map(network: Network, top: Tensor | None, last: Shape) -> Shape | None:
+    if not isinstance(top, Tensor) or top.shape[2:] != last.grid or _channels_last(network):
+        return None
+    return Shape(*top.shape[1:]) if top.shape[1] > last.channels else None
+
+
+def _head_pools(network: Network, outputs: Outputs) -> bool:
+    if outputs.top is None:
+        return False
+    pooled: Tensor = network.model.forward_head(outputs.top, pre_logits=True)
+    return pooled.ndim == 2
 
 
 def choose(shapes: Sequence[Shape]) -> list[int]:
@@ -135,11 +150,11 @@ def choose(shapes: Sequence[Shape]) -> list[int]:
     return sorted({max(round(depth * len(shapes)), 1) - 1 for depth in DEPTHS})
 
 
-def _read(network: Network, images: Tensor, indices: list[int] | None, top: bool) -> Outputs:
+def _read(network: Network, images: Tensor, indices: list[int] | None) -> Outputs:
     model, x = network.model, network.normalise(images)
     if hasattr(model, "forward_intermediates"):
-        final, maps = model.forward_intermediates(x, indices=indices)
-        return Outputs(model.forward_head(final), [*maps, *[final] * top])
+        top, maps = model.forward_intermediates(x, indices=indices)
+        return Outputs(model.forward_head(top), maps, top)
     # A module from outside timm: the maps that its layers return, copied because the next layer
     # may work in place.
     maps = []
@@ -152,7 +167,7 @@ def _read(network: Network, images: Tensor, indices: list[int] | None, top: bool
         for layer in list(model.modules())[1:]:
             hooks.enter_context(layer.register_forward_hook(keep))
         logits = model(x)
-    return Outputs(logits, [*(m for m in maps if m is not None), *[logits] * top])
+    return Outputs(logits, [m for m in maps if m is not None])
 
 
 def _alter(

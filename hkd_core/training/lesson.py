@@ -13,8 +13,8 @@ from hkd_core.data.batches import Batch, to_input
 from hkd_core.device import Device
 from hkd_core.methods.base import Inputs, Method
 from hkd_core.models.network import Network
+from hkd_core.models.outputs import Outputs, join
 from hkd_core.models.sources import head_parameters
-from hkd_core.models.stages import Outputs
 
 MOST_GRADIENT_NORM = 5.0
 # Growing views move in steps of this many pixels, since each new size needs its own kernels.
@@ -60,9 +60,7 @@ class Lesson(nn.Module):
                 method.run_teacher(to_input(images, target))
                 for images in batch.images[-1].tensor_split(parts)
             ]
-        logits, maps = zip(*outputs, strict=True)
-        joined = [torch.cat(pieces) for pieces in (logits, *zip(*maps, strict=True))]
-        return batch._replace(taught=Outputs(joined[0], joined[1:]))
+        return batch._replace(taught=join(outputs))
 
     def forward(self, batch: Batch, scale: float = 1) -> dict[str, Tensor]:
         """The learner sees its images at `scale` of their side."""

@@ -18,14 +18,15 @@ from hkd_core.data.batches import Batch, TrainingBatches
 from hkd_core.data.shelf import Records, Shelf
 from hkd_core.device import Device
 from hkd_core.digest import digest
-from hkd_core.methods.base import STORED_MAP, Method
+from hkd_core.methods.base import STORED_FEATURES, Method
 from hkd_core.models.network import Network
-from hkd_core.models.stages import Outputs
+from hkd_core.models.outputs import Outputs
 
 # Raise this with any change to the records, or to which of a teacher's maps is the last.
 VERSION = 1
 # Maps take many times the room of logits, and fewer methods read them.
 EXPENDABLE = ".map"
+READ = {"logits": ["logits"], "pooled": ["logits", "pooled"], "last_map": ["logits", "map"]}
 
 
 class Column(NamedTuple):
@@ -41,22 +42,23 @@ class StoredBatches:
     """The batches, each with the teacher's outputs if all that the method reads are stored."""
 
     batches: TrainingBatches
-    columns: list[Column]
+    columns: dict[str, Column]
 
     def __getitem__(self, step: int) -> Batch:
-        batch, found = self.batches[step], []
+        batch, found = self.batches[step], {}
         spans = _spans(self.batches, batch)
-        for column in self.columns:
+        for kind, column in self.columns.items():
             rows = [file.read(*span) for file, span in zip(column.files, spans, strict=True)]
             if any(part is None for part in rows):
                 return batch
             values = torch.from_numpy(np.concatenate(rows)).view(column.dtype)  # type: ignore[arg-type]
-            found.append(values.unflatten(1, column.shape).movedim(-1, 1))
-        return batch._replace(taught=Outputs(found[0], found[1:]))
+            found[kind] = values.unflatten(1, column.shape).movedim(-1, 1)
+        maps = [found["map"]] if "map" in found else []
+        return batch._replace(taught=Outputs(found["logits"], maps, pooled=found.get("pooled")))
 
 
 class StoredOutputs:
-    """Logits and the last map are kept for any method, since the next job may have another."""
+    """Every kind of output is kept for any method, since the next job may have another."""
 
     def __init__(
         self,
@@ -72,7 +74,8 @@ class StoredOutputs:
         kinds: dict[str, tuple[tuple[int, ...], torch.dtype]]
         kinds = {"logits": ((method.pair.classes,), torch.float32)}
         if last := method.last_teacher_map:
-            kinds["map"] = (*last.grid, last.channels), STORED_MAP
+            kinds["pooled"] = (method.stages(method.pair.teacher).width,), STORED_FEATURES
+            kinds["map"] = (*last.grid, last.channels), STORED_FEATURES
 
         def column(kind: str) -> Column:
             shape, dtype = kinds[kind]
@@ -82,8 +85,8 @@ class StoredOutputs:
             }
             return Column(shape, dtype, shelf.claim(math.prod(shape) * dtype.itemsize, wanted))
 
-        self._columns = [column(kind) for kind in kinds]
-        read = self._columns[:1] if method.teacher_need == "logits" else self._columns
+        self._columns = {kind: column(kind) for kind in kinds}
+        read = {kind: self._columns[kind] for kind in READ[method.teacher_need]}
         self.batches = StoredBatches(batches, read)
 
     @contextmanager
@@ -102,8 +105,9 @@ class StoredOutputs:
     def _write(self, batch: Batch) -> None:
         assert batch.taught
         spans = _spans(self._batches, batch)
-        outputs = batch.taught.logits, *batch.taught.maps
-        for column, output in zip(self._columns, outputs, strict=True):
+        logits, maps, _, pooled = batch.taught
+        outputs = [logits] if pooled is None else [logits, pooled, *maps]
+        for column, output in zip(self._columns.values(), outputs, strict=True):
             if not column.files[0].has_room(spans[0][0], len(spans[0][1])):
                 continue  # before the copy from the device
             parts = _raw(output.movedim(1, -1)).split([len(inputs) for _, inputs in spans])

@@ -17,7 +17,7 @@ from hkd_core.methods.base import Inputs
 from hkd_core.methods.crossing import Crossing
 from hkd_core.models.inlets import find_inlets, watching
 from hkd_core.models.network import Network
-from hkd_core.models.stages import Outputs, Stages
+from hkd_core.models.stages import Stages
 from tests.support.engine import Block, batch_for, convnet, lesson_of, network, new_host, run
 from tests.support.formulas import array, kl, mse, ofa, some_targets
 
@@ -53,11 +53,11 @@ def test_a_models_own_map_gives_its_own_answer_through_each_inlet(name):
     fed = "stem" if "vit" in name else "nothing"
     assert [(inlet.number, inlet.fed) for inlet in inlets] == [(1, fed), (2, fed), (3, fed)]
     with watching(stages, [1, 2, 3]) as seen:
-        logits, maps = stages.run(images)
+        logits, maps, *_ = stages.run(images)
     for inlet in inlets:
         prefix = seen[inlet.number][:, : inlet.layout.prefix] if inlet.layout.prefix else None
         x = inlet.layout.from_map(maps[inlet.number - 1], prefix)
-        assert_close(inlet.run(x, model.example(1)), (logits, maps[inlet.number :]))
+        assert_close(inlet.run(x, model.example(1))[:2], (logits, maps[inlet.number :]))
 
 
 def test_a_model_that_notes_its_batch_size_gets_a_stand_in_for_each_image():
@@ -121,9 +121,10 @@ def test_fbt_is_three_transfers_in_which_only_the_learner_learns():
     teacher = fbt.run_teacher(fbt.pair.teacher.example(6))
     student, targets = fbt.run_student(fbt.pair.student.example(6)), some_targets(6, 3)
     layers = fbt.pair.teacher.model
+    teacher_input = fbt.pair.teacher.normalise(fbt.pair.teacher.example(6))
     fused_map = layers[2](fbt.connector(student.maps[1]))
     sides = {
-        "teacher": (teacher.logits, teacher.maps[0]),
+        "teacher": (teacher.logits, layers[:3](teacher_input)),
         "fused": (layers[3:](fused_map), fused_map),
         "student": (student.logits, student.maps[2]),
     }
@@ -142,7 +143,7 @@ def test_fbt_is_three_transfers_in_which_only_the_learner_learns():
         "to_fused": transfer("to_fused", "teacher", "fused"),
         "from_fused": transfer("from_fused", "fused", "student"),
     }
-    assert {name: term.item() for name, term in terms.items()} == pytest.approx(expected, 1e-3)
+    assert {name: term.item() for name, term in terms.items()} == pytest.approx(expected, 3e-3)
     terms["from_fused"].backward()
     assert fbt.connector.embed.weight.grad is None
 
@@ -151,8 +152,8 @@ def test_the_scale_of_the_teachers_map_does_not_reach_the_students_last_stage():
     def entering(scale):
         fbt = lesson_of(FbtSpec(), convnet(3), network("test_vit", 32)).method
         images, seen = fbt.pair.teacher.example(4), []
-        logits, maps = fbt.run_teacher(images)
-        teacher = Outputs(logits, [scale * x for x in maps])
+        teacher = fbt.run_teacher(images)
+        teacher = teacher._replace(maps=[scale * x for x in teacher.maps])
         fbt.crossing.register_forward_pre_hook(lambda _, inputs: seen.extend(inputs))
         fbt(fbt.run_student(images), teacher, Inputs(None, torch.zeros(4, 3)))
         return seen[0]

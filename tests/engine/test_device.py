@@ -3,6 +3,7 @@ import torch
 from torch import nn
 
 from hkd_core.device import Device
+from tests.support.engine import network
 
 
 @pytest.mark.parametrize("groups", [1, 4, 64])
@@ -24,3 +25,20 @@ def test_strided_convolutions_in_bf16_get_the_gradients_of_float32(grid, stride,
 
     for rough, exact in zip(gradients(True), gradients(False), strict=True):
         assert (rough - exact).norm() < 0.02 * exact.norm()
+
+
+@pytest.mark.parametrize("bf16", [False, True])
+@pytest.mark.parametrize("name", ["test_vit", "test_convnext", "test_nfnet"])
+def test_a_settled_model_gives_the_same_bits_and_in_bf16_is_smaller(name, bf16):
+    device, model = Device(torch.device("cpu"), bf16), network(name).eval().requires_grad_(False)
+
+    def run():
+        images = model.example(2).requires_grad_()
+        with device.autocast():
+            logits = model(images)
+        return logits, *torch.autograd.grad(logits.sum(), images)
+
+    before, size = run(), sum(p.nbytes for p in model.parameters())
+    device.settle(model)
+    assert all(map(torch.equal, run(), before))
+    assert (sum(p.nbytes for p in model.parameters()) < size) == bf16

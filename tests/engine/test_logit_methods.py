@@ -9,7 +9,7 @@ from scipy.stats import pearsonr
 from hkd.method_specs import DistSpec, DkdSpec, OfaSpec
 from hkd_core.methods.base import Inputs
 from hkd_core.methods.layers import AttentionBlock
-from hkd_core.models.stages import Outputs
+from hkd_core.models.outputs import Outputs
 from tests.support.engine import convnet, lesson_of, network
 from tests.support.formulas import expected_over_labels, ofa, some_targets
 

@@ -18,7 +18,7 @@ from hkd_core.data.batches import to_input
 from hkd_core.device import Device
 from hkd_core.methods.base import Inputs
 from hkd_core.models.network import Network
-from hkd_core.models.stages import Outputs
+from hkd_core.models.outputs import Outputs
 from tests.support.engine import CLASSES, batch_for, convnet, lesson_of, network
 
 SPECS = [

@@ -124,8 +124,8 @@ def test_the_terms_match_a_calculation_on_pywavelets():
 
 
 def test_the_direct_loss_matches_a_calculation():
-    guess, target = torch.randn(2, 3, 5, 4, 4)
-    ours, theirs = (x.permute(0, 2, 3, 1).reshape(-1, 5).numpy() for x in (guess, 3 * target + 1))
+    guess, target = torch.randn(2, 3, 16, 5)
+    ours, theirs = (x.reshape(-1, 5).numpy() for x in (guess, 3 * target + 1))
     theirs = zscore(zscore(theirs, axis=1), axis=0)
     expected = np.mean([cosine(a, b) for a, b in zip(ours, theirs, strict=True)])
     assert direct_loss(guess, 3 * target + 1).item() == pytest.approx(expected, rel=1e-4)

@@ -37,6 +37,16 @@ def test_probing_finds_the_papers_stages(name, grids, starts, form, prefix):
     assert {(stage.layout.form, stage.layout.prefix) for stage in stages} == {(form, prefix)}
 
 
+@pytest.mark.parametrize("name", ["test_efficientnet", "test_vit", "test_convnext"])
+def test_pooled_features_are_what_the_classifier_reads(name):
+    model = network(name).eval()
+    stages = Stages(model)
+    outputs = stages.run(model.example(2))
+    pooled = stages.pool(outputs)
+    assert pooled.shape == (2, stages.width)
+    assert_close(model.model.get_classifier()(pooled), outputs.logits)
+
+
 def test_a_prompt_sees_the_last_stages_map_and_leaves_prefix_tokens_alone():
     model = network("deit_tiny_distilled_patch16_224")
     stages, seen, inputs = Stages(model), {}, []

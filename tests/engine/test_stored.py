@@ -50,7 +50,7 @@ def test_the_other_methods_that_need_no_early_stage_read_the_same_outputs(job):
     for method in ("ofa", "dkd", "dist", "rsd", "fbt"):
         passes, weights = job({"epochs": 1}, method=method)
         assert passes == []
-        if method in ("rsd", "fbt"):  # they read the map too
+        if method in ("rsd", "fbt"):  # they read pooled features too
             assert job({"epochs": 1}, method=method, cache_bytes=0)[1] == weights
             job({"epochs": 1}, method="kd")
 

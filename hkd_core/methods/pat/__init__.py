@@ -19,7 +19,8 @@ from hkd_core.methods.pat.attention import RegionAwareAttention
 from hkd_core.methods.pat.prompts import AdaptiveFeedbackPrompt
 from hkd_core.methods.standardiser import Standardiser
 from hkd_core.models.layout import Shape
-from hkd_core.models.stages import NoStages, Outputs
+from hkd_core.models.outputs import Outputs
+from hkd_core.models.stages import NoStages
 
 
 class Pat(Method):

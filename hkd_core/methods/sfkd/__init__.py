@@ -16,20 +16,23 @@ from hkd_core.methods.kd import kd_loss
 from hkd_core.methods.sfkd.refinement import SpectralRefinement
 from hkd_core.methods.sfkd.spectra import frequency_loss, gaussian_mask, high_pass_mask
 from hkd_core.methods.sfkd.wavelet import Haar
-from hkd_core.models.stages import Outputs
+from hkd_core.models.outputs import Outputs
 
 
 def direct_loss(guess: Tensor, target: Tensor) -> Tensor:
-    """The mean cosine distance at each position. Amplitudes alone say nothing of place or sign.
+    """The mean cosine distance of N×L×C tokens. Amplitudes alone say nothing of place or sign.
 
     A few positions and channels of a teacher's map dwarf the rest, so both are standardised.
     """
-    even = F.layer_norm(to_tokens(target).flatten(0, 1), target.shape[1:2])
-    even = F.batch_norm(even, None, None, training=True)
-    return 1 - F.cosine_similarity(to_tokens(guess).flatten(0, 1).float(), even).mean()
+    even = F.layer_norm(target.flatten(0, 1), target.shape[2:])
+    even = F.normalize(F.batch_norm(even, None, None, training=True))
+    guess = guess.flatten(0, 1).float()
+    # Dividing last spares the backward pass a normalised copy of `guess`.
+    return 1 - ((guess * even).sum(dim=1) / guess.norm(dim=1).clamp(min=1e-8)).mean()
 
 
 class Sfkd(Method):
+    student_need = "maps"
     teacher_need = "last_map"
 
     def __init__(self, spec: SfkdSpec, pair: Pair) -> None:
@@ -55,16 +58,16 @@ class Sfkd(Method):
         )
         # Where the student widens its last map for its head, the direct term reads the wider one.
         top = both[0].top if self.student_stage == len(both[0]) - 1 else None
-        self.student_need = "maps_and_top" if top else "maps"
-        self.direct_map = -1 if top else self.student_stage
-        self.direct = nn.Conv2d((top or student).channels, teacher.channels, 1)
+        self.reads_top = top is not None
+        self.direct = nn.Linear((top or student).channels, teacher.channels)
 
     def forward(self, student: Outputs, teacher: Outputs, inputs: Inputs) -> dict[str, Tensor]:
         spec = self.spec
         taught = shrink(teacher.maps[0].float(), self.grid)
         target = F.pad(taught, self.padding)
-        guess = self.direct(shrink(student.maps[self.direct_map], self.grid))
-        projected = self.projector(shrink(student.maps[self.student_stage], self.grid))
+        last = shrink(student.maps[self.student_stage], self.grid)
+        top = shrink(student.top, self.grid) if self.reads_top and student.top is not None else last
+        guess, projected = self.direct(to_tokens(top)), self.projector(last)
         target_low, target_highs = self.haar.split(target)
         low, highs = self.refinement(*self.haar.split(F.pad(projected, self.padding)))
         rebuilt = self._widen(self.haar.join(low, highs))
@@ -83,7 +86,7 @@ class Sfkd(Method):
             "high": spec.high_weight * torch.stack(high_losses).sum(),
             "reconstruction": spec.reconstruction_weight * loss(rebuilt, target, 1.0),
             "head": spec.head_weight * kd_loss(teacher.logits, head_logits, spec.temperature),
-            "direct": spec.direct_weight * direct_loss(guess, taught),
+            "direct": spec.direct_weight * direct_loss(guess, to_tokens(taught)),
             "kd": spec.kd_weight * kd_loss(teacher.logits, student.logits, spec.temperature),
         }
 
