@@ -29,6 +29,7 @@ from hkd_core.methods import create_method
 from hkd_core.methods.base import Pair
 from hkd_core.models.network import Network
 from hkd_core.models.sources import Built, build_student
+from hkd_core.training.descent import Descent
 from hkd_core.training.lesson import Lesson
 
 CLASSES = ["a", "b", "c"]
@@ -63,7 +64,7 @@ def take_steps(teacher: Network, student: Network) -> None:
         method = create_method(spec, Pair(teacher, student, len(CLASSES)))
         lesson = Lesson(student, task, method, Device.best())
         lesson.prepare()
-        optimizer = lesson.optimizer(1e-4, 0)
+        optimizer = lesson.optimizer(Descent(1e-4, 0))
         for _ in range(2):
             terms = lesson.step(batch, optimizer, 1)
             if not torch.stack(list(terms.values())).isfinite().all():

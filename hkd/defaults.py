@@ -5,7 +5,7 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from hkd import catalogue, classes
+from hkd import catalogue, classes, recipes
 from hkd.errors import InvalidInput
 from hkd.resources import DatasetSummary, WeightsInfo
 from hkd.spec import JobSpec, StudentSpec, TeacherSpec, Training, height_width
@@ -14,8 +14,6 @@ from hkd.spec import JobSpec, StudentSpec, TeacherSpec, Training, height_width
 ELONGATED = 2.0
 # Classes are skewed once the largest has this many times the images of a rare one.
 SKEWED = 5
-# Given the time, a job may take this many times its usual epochs.
-MORE_WITH_TIME = 10
 SYNSET = re.compile(r"n\d{8}")
 # Stands for the architecture of a module handed to `hkd_core.distill`, of which little is known.
 READY_MODULE = "your module"
@@ -67,8 +65,14 @@ def resolve(
     `weights` describes the names in the spec that are uploaded models or finished jobs.
     """
     spec = spec.model_copy(deep=True)
-    training = spec.training
-    sizes = _resolve_student(spec.student, weights.get(spec.student.name))
+    training, paper = spec.training, spec.training.recipe == "paper"
+    if paper and training.patience:
+        raise InvalidInput(
+            "invalid_spec",
+            "training.patience: recipe paper scores every epoch on the final split, which must "
+            "decide nothing. Leave it out.",
+        )
+    sizes = _resolve_student(spec.student, weights.get(spec.student.name), paper)
     if training.image_size is not None:
         sizes.check(training.image_size, "training.image_size")
     entry = sizes.architecture
@@ -82,8 +86,11 @@ def resolve(
         named = [model.name for model in (spec.student, spec.teacher) if model]
         fits = (weights[name].fit for name in named if name in weights)
         training.fit = training.fit or next(filter(None, fits), None)
+        if paper:
+            training.image_size = training.image_size or sizes.nearest(recipes.PAPER_SIDE)
+            recipes.fill(training, recipes.paper_values(entry.batch_norm, dataset))
         _resolve_views(training, dataset, sizes)
-        _resolve_schedule(spec, dataset, entry)
+        _resolve_schedule(spec, dataset, entry.batch_norm)
     if spec.teacher is not None:
         _resolve_teacher(spec.teacher, weights.get(spec.teacher.name), training, dataset)
     spec.export.formats = list(dict.fromkeys([*spec.export.formats, "safetensors"]))
@@ -116,7 +123,7 @@ def _sizes(name: str, info: WeightsInfo | None, pretrained: bool, field: str) ->
     return _Sizes(entry, height_width(info.image_size if info and info.image_size else side), fixed)
 
 
-def _resolve_student(student: StudentSpec, info: WeightsInfo | None) -> _Sizes:
+def _resolve_student(student: StudentSpec, info: WeightsInfo | None, paper: bool) -> _Sizes:
     has_weights = bool(info or catalogue.lookup(student.name, "student").weights)
     if student.pretrained and not has_weights:
         raise InvalidInput(
@@ -131,7 +138,7 @@ def _resolve_student(student: StudentSpec, info: WeightsInfo | None) -> _Sizes:
             f"Leave it out, or name {info.architecture} to train from scratch.",
         )
     if student.pretrained is None:
-        student.pretrained = has_weights
+        student.pretrained = bool(info) if paper else has_weights
     return _sizes(student.name, info, student.pretrained, "student")
 
 
@@ -158,7 +165,7 @@ def _resolve_teacher(
         teacher.image_size = sizes.nearest(sizes.native if as_it_is else training.image_size)
     if teacher.epochs is None and not as_it_is:
         images = dataset.splits["train"]
-        teacher.epochs = _epochs_for(250, images, default_batch_size(images), 2, 20)
+        teacher.epochs = recipes.epochs_for(250, images, recipes.default_batch_size(images), 2, 20)
 
 
 def _keeps_head(teacher: TeacherSpec, info: WeightsInfo | None, wanted: list[str]) -> bool:
@@ -208,10 +215,8 @@ def _round_side(side: float) -> int:
     return min(max(round(side / 32), 1) * 32, 2048)
 
 
-def _resolve_schedule(
-    spec: JobSpec, dataset: DatasetSummary, student: catalogue.Architecture
-) -> None:
-    training, pretrained = spec.training, spec.student.pretrained
+def _resolve_schedule(spec: JobSpec, dataset: DatasetSummary, batch_norm: bool) -> None:
+    training = spec.training
     labelled, unlabelled = dataset.splits["train"], dataset.splits.get("unlabelled", 0)
     if training.metric is None:
         counts = sorted(count for count in dataset.class_counts if count)
@@ -224,31 +229,4 @@ def _resolve_schedule(
     elif training.unlabelled_ratio and not (unlabelled and taught):
         cause = "the dataset has no unlabelled images" if taught else "method none has no teacher"
         raise InvalidInput("invalid_spec", f"training.unlabelled_ratio: {cause}. Leave it out.")
-    if training.batch_size is None:
-        images = labelled + (unlabelled if training.unlabelled_ratio else 0)
-        training.batch_size = min(default_batch_size(labelled), max(images, 2))
-    if training.epochs is None:
-        steps, least, most = (660, 8, 20) if pretrained else (8000, 30, 100)
-        training.epochs = _epochs_for(steps, labelled, training.batch_size, least, most)
-        # So few images that those epochs are over before the student has moved.
-        training.epochs = max(
-            training.epochs, _epochs_for(300, labelled, training.batch_size, 1, 60)
-        )
-        if ratio := training.unlabelled_ratio:
-            one_pass = math.ceil(unlabelled * (1 - ratio) / (labelled * ratio))
-            training.epochs = max(training.epochs, min(one_pass, 300))
-        if training.max_minutes:
-            training.epochs *= MORE_WITH_TIME
-    if training.lr is None:
-        # Pretrained networks without batch norm (transformers, ConvNeXt) lose their features
-        # at the rate that suits the others.
-        tuning = 1.5e-3 if student.batch_norm else 2e-4
-        training.lr = tuning if pretrained else 1e-3
-
-
-def default_batch_size(images: int) -> int:
-    return 32 if images < 20_000 else 128
-
-
-def _epochs_for(steps: int, images: int, batch_size: int, least: int, most: int) -> int:
-    return min(max(round(steps * batch_size / images), least), most)
+    recipes.fill_auto(spec, dataset, batch_norm)

@@ -1,6 +1,6 @@
 """The options of each method, as the `method` of a job spec."""
 
-from typing import Annotated, Literal, get_args
+from typing import Annotated, Any, ClassVar, Literal, get_args
 
 from pydantic import Field
 
@@ -11,8 +11,15 @@ Temperature = Annotated[float, Field(ge=0.1, le=100)]
 Epsilon = Annotated[float, Field(ge=1, le=4)]
 
 
-class PatSpec(Section):
+class Options(Section):
+    published: ClassVar[dict[str, Any]] = {}
+    """Where the method's paper differs from our defaults. `training.recipe: paper` takes these."""
+
+
+class PatSpec(Options):
     """Perspective-Aware Teaching: stage features, matched through attention and teacher prompts."""
+
+    published: ClassVar = {"prompt_every": 1, "standardise": False}
 
     name: Literal["pat"] = "pat"
     queries: Literal[4, 16, 36, 64, 100, 144, 196, 256] = 64
@@ -38,8 +45,10 @@ class PatSpec(Section):
     """γ, on the KL divergence between the untouched and the prompted teacher."""
 
 
-class SfkdSpec(Section):
+class SfkdSpec(Options):
     """Spatial-frequency distillation: Fourier amplitudes of the last map's wavelet bands."""
+
+    published: ClassVar = {"kd_weight": 0.0, "direct_weight": 0.0}
 
     name: Literal["sfkd"] = "sfkd"
     levels: Annotated[int, Field(ge=1, le=4)] | None = None
@@ -66,7 +75,7 @@ class SfkdSpec(Section):
     """On the cosine distance between the two maps. The paper has no such term: use 0."""
 
 
-class KdSpec(Section):
+class KdSpec(Options):
     """Classic distillation on softened logits."""
 
     name: Literal["kd"] = "kd"
@@ -76,8 +85,10 @@ class KdSpec(Section):
     """Standardise each logit vector first (published with temperature 2 and weight 9)."""
 
 
-class FitnetSpec(Section):
+class FitnetSpec(Options):
     """FitNets: the squared error at each stage, after a 1×1 convolution."""
+
+    published: ClassVar = {"standardise": False}
 
     name: Literal["fitnet"] = "fitnet"
     standardise: bool = True
@@ -88,7 +99,7 @@ class FitnetSpec(Section):
     """On the KL divergence of the logits, which PAT's authors add in their comparison."""
 
 
-class OfaSpec(Section):
+class OfaSpec(Options):
     """One-for-All: an exit head at each student stage learns the teacher's answer."""
 
     name: Literal["ofa"] = "ofa"
@@ -101,7 +112,7 @@ class OfaSpec(Section):
     """On each exit. The authors used 0.1 for CNN students on CIFAR."""
 
 
-class DkdSpec(Section):
+class DkdSpec(Options):
     """Decoupled distillation: the label against the rest, and the rest among themselves."""
 
     name: Literal["dkd"] = "dkd"
@@ -112,7 +123,7 @@ class DkdSpec(Section):
     """On the KL divergence among the other classes."""
 
 
-class DistSpec(Section):
+class DistSpec(Options):
     """DIST: the student's probabilities should correlate with the teacher's."""
 
     name: Literal["dist"] = "dist"
@@ -123,8 +134,10 @@ class DistSpec(Section):
     """On the correlation over the batch's images, within each class."""
 
 
-class ReviewKdSpec(Section):
+class ReviewKdSpec(Options):
     """Knowledge review: each teacher stage teaches the student's stage and all deeper ones."""
+
+    published: ClassVar = {"standardise": False}
 
     name: Literal["reviewkd"] = "reviewkd"
     width: Annotated[int, Field(ge=8, le=2048)] = 256
@@ -136,7 +149,7 @@ class ReviewKdSpec(Section):
     """The weight rises in a line over so many steps."""
 
 
-class RsdSpec(Section):
+class RsdSpec(Options):
     """Redundancy suppression: each pooled feature correlates with the teacher's, and no other."""
 
     name: Literal["rsd"] = "rsd"
@@ -145,7 +158,7 @@ class RsdSpec(Section):
     """On the correlations between different features, relative to the matching ones."""
 
 
-class FbtSpec(Section):
+class FbtSpec(Options):
     """Fuse before transfer: a model made of both sides' stages stands between them."""
 
     name: Literal["fbt"] = "fbt"
@@ -160,8 +173,10 @@ class FbtSpec(Section):
     """On each OFA loss."""
 
 
-class FcfdSpec(Section):
+class FcfdSpec(Options):
     """Function-consistent features: each side's maps must work in the other's later stages."""
+
+    published: ClassVar = {"standardise": False}
 
     name: Literal["fcfd"] = "fcfd"
     paths: Annotated[int, Field(ge=1, le=6)] = 2
@@ -177,7 +192,7 @@ class FcfdSpec(Section):
     """On the KL divergence of each crossed path."""
 
 
-class NoneSpec(Section):
+class NoneSpec(Options):
     """The student alone, trained on the labels. Needs no teacher."""
 
     name: Literal["none"] = "none"

@@ -111,6 +111,18 @@ class Gain(Resource):
     """`within_noise` when the interval holds zero."""
 
 
+class PaperProtocol(Resource):
+    """The student under `training.recipe: paper`, on the scored split and in the job's metric."""
+
+    last: float
+    """After the last epoch. These are the weights that are shipped."""
+    best: float
+    """Of any epoch, as papers often report it. It is chosen on that split, so it flatters."""
+    best_epoch: int
+    differences: list[str]
+    """From the published protocol."""
+
+
 class Result(Resource):
     split: Literal["val", "test"]
     metric: MetricName
@@ -120,6 +132,7 @@ class Result(Resource):
     student: Score
     baseline: Score | None = None
     gain: Gain | None = None
+    paper: PaperProtocol | None = None
     warnings: list[str] = []
 
 

@@ -65,8 +65,14 @@ class Augment(Section):
     """The least share of the image's area that a view shows, or `[least, most]`."""
     colour: Annotated[float, Field(ge=0, le=1)] = 0.0
     """Strength of the changes to brightness, contrast and saturation."""
-    mixup: Annotated[float, Field(ge=0, le=10)] = 0.0
+    randaugment: Annotated[int, Field(ge=0, le=10)] | None = None
+    """RandAugment's magnitude; 0 turns it off."""
+    mixup: Annotated[float, Field(ge=0, le=10)] | None = None
     """α of mixup's Beta distribution; 0 turns it off."""
+    cutmix: Annotated[float, Field(ge=0, le=10)] | None = None
+    """α of CutMix's. With mixup too, each takes half of the views."""
+    erase: Annotated[float, Field(ge=0, le=1)] | None = None
+    """The share of the views in which a rectangle is replaced by noise."""
 
     @model_validator(mode="after")
     def _ordered_scale(self) -> Self:
@@ -76,13 +82,26 @@ class Augment(Section):
 
 
 class Training(Section):
+    recipe: Literal["auto", "paper"] = "auto"
+    """Fills in what is left out. `paper` is the protocol that PAT and SFKD were published with."""
     epochs: Annotated[int, Field(ge=1, le=10_000)] | None = None
     batch_size: Annotated[int, Field(ge=2, le=8192)] | None = None
     image_size: ImageSize | None = None
     """The student's, in training and in the export: a side, or `[height, width]`."""
     lr: Annotated[float, Field(gt=0, le=1e6)] | None = None
-    """AdamW's peak learning rate."""
-    weight_decay: Annotated[float, Field(ge=0, le=1)] = 0.05
+    """The peak learning rate."""
+    optimizer: Literal["adamw", "sgd"] | None = None
+    schedule: Literal["cosine", "step"] | None = None
+    """`step` cuts the rate tenfold after each 30% of the phase."""
+    final_lr: Annotated[float, Field(ge=0, le=1e6)] | None = None
+    """Where the cosine ends."""
+    warmup: Annotated[float, Field(ge=0, le=0.9)] | None = None
+    """The share of the steps over which the rate rises."""
+    weight_decay: Annotated[float, Field(ge=0, le=1)] | None = None
+    clip: Annotated[float, Field(ge=0, le=1e6)] | None = None
+    """The most that the gradient's norm may be; 0 turns it off."""
+    ema: Annotated[float, Field(ge=0, lt=1)] | None = None
+    """The decay of a moving average of the weights, which is scored and shipped; 0 turns it off."""
     label_smoothing: Annotated[float, Field(ge=0, le=0.9)] = 0.1
     seed: Annotated[int, Field(ge=0, lt=2**32)] = 0
     fit: Fit | None = None
@@ -129,6 +148,13 @@ class JobSpec(Section):
                 f"teacher: method {self.method.name} needs one. Name a teacher, "
                 "or use method none to train the student alone"
             )
+        return self
+
+    @model_validator(mode="after")
+    def _published_method(self) -> Self:
+        if self.training.recipe == "paper":
+            given = self.method.model_dump(exclude_unset=True) | {"name": self.method.name}
+            self.method = self.method.model_copy(update=self.method.published | given)
         return self
 
 

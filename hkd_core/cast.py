@@ -3,6 +3,7 @@
 import copy
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import partial
 from typing import Literal
 
 import numpy as np
@@ -27,6 +28,7 @@ from hkd_core.models.network import Network
 from hkd_core.models.sources import Source, build_student, known_rows
 from hkd_core.teacher import Teacher
 from hkd_core.training.course import Course
+from hkd_core.training.descent import Descent
 from hkd_core.training.lesson import Lesson
 from hkd_core.training.stored import EXPENDABLE, StoredOutputs
 
@@ -71,20 +73,29 @@ class Cast:
             sizes.append(teacher.network.image_size)
             pair = Pair(teacher.network, student, len(self.task.classes))
             method = create_method(self.spec.method, pair)
-        ratio, seed = training.unlabelled_ratio or 0, training.seed
-        batches = self.feed.training(sizes, training.batch_size, seed, ratio, training.views)
+        paper = training.recipe == "paper"
+        watches = self.split if paper else "val"
+        batches_of = partial(
+            self.feed.training,
+            batch_size=training.batch_size,
+            seed=training.seed,
+            views=training.views,
+            # The images that ingestion took from the user's training split go back into it.
+            with_val=watches == "test" and "val" in self.summary.made_splits,
+        )
+        batches = batches_of(sizes, unlabelled_ratio=training.unlabelled_ratio or 0)
         fitted = self.spec.student.pretrained and self.new_head
         distilling = Course(
             phase="distilling",
             lesson=Lesson(student, self.task, method, self.device, _frozen(student)),
             batches=batches,
-            validation=self.feed.scoring("val", student.image_size),
+            validation=self.feed.scoring(watches, student.image_size),
             steps=training.epochs * batches.steps_per_epoch,
             steps_per_epoch=batches.steps_per_epoch,
-            lr=training.lr,
-            weight_decay=training.weight_decay,
-            seed=seed,
-            head_scale=new_head_scale(training.lr) if fitted else 1,
+            descent=Descent.of(training, new_head_scale(training.lr) if fitted else 1),
+            seed=training.seed,
+            watches=watches,
+            keeps_last=paper,
             grow_from=training.grow_from,
             patience=training.patience,
         )
@@ -92,7 +103,7 @@ class Cast:
         if self.spec.baseline:
             alone = copy.deepcopy(student)
             lesson = Lesson(alone, self.task, None, self.device, _frozen(alone))
-            batches = self.feed.training(sizes[:1], training.batch_size, seed, 0, training.views)
+            batches = batches_of(sizes[:1])
             courses.append(replace(distilling, phase="baseline", lesson=lesson, batches=batches))
         return {course.phase: course for course in courses if course}
 

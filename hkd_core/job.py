@@ -21,7 +21,7 @@ from hkd_core.teacher import Teacher
 from hkd_core.timetable import Timetable
 from hkd_core.training.checkpoints import Checkpoints
 from hkd_core.training.forecast import Forecast
-from hkd_core.training.loop import Loop
+from hkd_core.training.loop import Finish, Loop
 from hkd_core.training.plan import Plan
 from hkd_core.training.schedule import Limit
 from hkd_core.training.trial import Trial, compiling_pays, try_course
@@ -43,10 +43,10 @@ def run_job(
     job = _Job(spec, Dataset(dataset), weights, host)
     cast = job.cast
     teacher = job.ready(cast.teacher) if cast.teacher else None
-    steps = job.train("distilling", job.limit)
+    finish = job.train("distilling", job.limit)
     alone = None
     if baseline := job.courses.get("baseline"):
-        job.courses["baseline"] = replace(baseline, steps=steps, patience=None)
+        job.courses["baseline"] = replace(baseline, steps=finish.steps, patience=None)
         job.foresee()
         job.train("baseline")
         # In float32 like the exported student, so that rounding adds no disagreements.
@@ -54,7 +54,7 @@ def run_job(
         alone = cast.task.examine(baseline.lesson.learner, cast.scored, exact)
     job.forecast.announce("exporting")
     release_heap()
-    return publish(cast, teacher, alone, out)
+    return publish(cast, teacher, alone, finish, out)
 
 
 class _Job:
@@ -90,7 +90,7 @@ class _Job:
             self.cast.device.settle(teacher.network)
         return scored
 
-    def train(self, phase: Phase, limit: Limit = NO_LIMIT) -> int:
+    def train(self, phase: Phase, limit: Limit = NO_LIMIT) -> Finish:
         course, parts = self.courses.pop(phase), self.trials[phase]["parts"]
 
         def interlude() -> None:

@@ -17,9 +17,13 @@ from hkd_core.export.origins import Origin, origin
 from hkd_core.export.report import DatasetFacts, FileFacts, Report
 from hkd_core.export.verified import Exported, export
 from hkd_core.findings import findings
+from hkd_core.protocol import protocol
+from hkd_core.training.loop import Finish
 
 
-def publish(cast: Cast, teacher: Scored | None, baseline: Scored | None, out: Path) -> Result:
+def publish(
+    cast: Cast, teacher: Scored | None, baseline: Scored | None, finish: Finish, out: Path
+) -> Result:
     out.mkdir(parents=True, exist_ok=True)
     samples, labels, network = cast.samples(), cast.scored.labels, cast.student.network
     files = export(cast.student, cast.preprocess, cast.spec.export.formats, samples, out)
@@ -33,6 +37,8 @@ def publish(cast: Cast, teacher: Scored | None, baseline: Scored | None, out: Pa
     made = cast.split in cast.summary.made_splits
     result = _result(cast, student, teacher, baseline)
     result.warnings = findings(result, cast.task, labels, cast.users_models if made else [])
+    if cast.spec.training.recipe == "paper":
+        result.paper = protocol(cast, cast.task.headline(student.score), finish)
     taught = teacher.predictions if teacher else None
     report = Report(
         result=result,

@@ -10,8 +10,8 @@ import timm
 import torch
 from torch import nn
 
-from hkd.defaults import default_batch_size
 from hkd.errors import InvalidInput
+from hkd.recipes import default_batch_size
 from hkd.resources import SplitName
 from hkd.spec import TeacherSpec, height_width
 from hkd_core.adaptation import recipe
@@ -23,6 +23,7 @@ from hkd_core.digest import digest
 from hkd_core.host import Host
 from hkd_core.models.sources import Built, Source, build, known_rows
 from hkd_core.training.course import Course
+from hkd_core.training.descent import Descent
 from hkd_core.training.lesson import Lesson
 from hkd_core.weights.architecture import published_config, published_size
 from hkd_core.weights.file import load_weights, read_info
@@ -96,9 +97,7 @@ class Teacher:
             validation=self.feed.scoring("val", size),
             steps=self.spec.epochs * batches.steps_per_epoch,
             steps_per_epoch=batches.steps_per_epoch,
-            lr=lr,
-            head_scale=head_lr / lr,
-            weight_decay=WEIGHT_DECAY,
+            descent=Descent(lr, WEIGHT_DECAY, head_scale=head_lr / lr),
             seed=SEED,
         )
 

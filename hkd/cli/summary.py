@@ -7,7 +7,7 @@ from rich.filesize import decimal
 from hkd.cli.terminal import note, out, plain, print_json, print_table, warn
 from hkd.resources import Job
 from hkd.spec import JobSpec, height_width
-from hkd.wording import describe_gain
+from hkd.wording import describe_epochs, describe_gain
 
 
 def pair(spec: JobSpec) -> str:
@@ -22,9 +22,10 @@ def schedule(spec: JobSpec) -> str | None:
     if None in (training.epochs, training.batch_size, training.fit) or not training.image_size:
         return None
     height, width = height_width(training.image_size)
+    kept = "last epoch kept" if training.recipe == "paper" else f"epoch chosen by {training.metric}"
     return (
         f"{training.epochs} epochs, batches of {training.batch_size}, "
-        f"{height}x{width} px ({training.fit}), epoch chosen by {training.metric}"
+        f"{height}x{width} px ({training.fit}), {kept}"
     )
 
 
@@ -66,6 +67,10 @@ def print_result(job: Job) -> None:
     print_table([f"On {result.split}", *metrics, "parameters", "worst class's recall"], rows)
     if (gain := describe_gain(result)) and gain not in result.warnings:
         out.print(plain(gain))
+    if result.paper:
+        out.print(plain(f"{describe_epochs(result)} Differences from the published protocol:"))
+        for difference in result.paper.differences:
+            out.print(plain(f"  {difference}"))
     for warning in result.warnings:
         warn(warning, out)
 

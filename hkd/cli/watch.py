@@ -43,7 +43,8 @@ def _show(
         parts.append(f"epoch {progress.epoch}" + (f"/{progress.epochs}" if progress.epochs else ""))
     if "loss" in latest:
         parts.append(f"loss {latest['loss']:.3f}")
-    if score := next((name for name in (f"val_{metric}", "val_top1") if name in latest), None):
+    scores = f"val_{metric}", "val_top1", f"test_{metric}"
+    if score := next((name for name in scores if name in latest), None):
         parts.append(f"{score} {latest[score]:.3f}")
     # A finished phase keeps its last detail on the screen, where a time left would go stale.
     if progress.eta_seconds is not None and progress.step < progress.steps:

@@ -95,10 +95,10 @@ class Dataset:
                 )
         self.summary = manifest.summary
 
-    def split(self, name: SplitName) -> Split:
-        """A split that the dataset lacks is empty."""
+    def split(self, *names: SplitName) -> Split:
+        """The named splits as one. A split that the dataset lacks is empty."""
         index = np.load(self.folder / INDEX, mmap_mode="r")
-        return Split(self.folder, np.array(index[self._span(name)]))
+        return Split(self.folder, np.concatenate([index[self._span(name)] for name in names]))
 
     def names(self, split: SplitName) -> list[str]:
         """Each image's path in the upload, in the split's order."""

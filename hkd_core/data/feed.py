@@ -30,19 +30,21 @@ class Feed:
         seed: int,
         unlabelled_ratio: float = 0,
         views: int | None = None,
+        with_val: bool = False,
     ) -> TrainingBatches:
         """Full batches of the same crops at each of `sizes`, with so many `views` an image."""
+        names: list[SplitName] = ["train", "val"] if with_val else ["train"]
         splits = self.dataset.summary.splits
         unlabelled = 0
         if unlabelled_ratio:
             unlabelled = min(max(round(batch_size * unlabelled_ratio), 1), batch_size - 1)
         # More than the split holds would repeat images in a batch; batch norm needs two.
-        labelled = min(batch_size - unlabelled, max(splits["train"], 2))
+        labelled = min(batch_size - unlabelled, max(sum(splits[name] for name in names), 2))
         sizes = list(dict.fromkeys(sizes))
-        streams = [self._stream("train", sizes, labelled, seed, views)]
+        streams = [self._stream(names, sizes, labelled, seed, views)]
         if unlabelled:
             count = min(unlabelled, splits["unlabelled"])
-            streams.append(self._stream("unlabelled", sizes, count, seed + 2**32, views))
+            streams.append(self._stream(["unlabelled"], sizes, count, seed + 2**32, views))
         return TrainingBatches(streams, len(self.preprocess.classes))
 
     def scoring(self, name: SplitName, size: Size, per_class: int | None = None) -> ScoringBatches:
@@ -58,14 +60,19 @@ class Feed:
         return ScoringBatches(pictures, np.concatenate(sample).tolist())
 
     def _stream(
-        self, name: SplitName, sizes: list[Size], count: int, seed: int, most_views: int | None
+        self,
+        names: list[SplitName],
+        sizes: list[Size],
+        count: int,
+        seed: int,
+        most_views: int | None,
     ) -> Stream:
-        split = self.dataset.split(name)
-        file = self.scratch / "{}-{}x{}.pixels".format(name, *np.max(sizes, axis=0))
+        split = self.dataset.split(*names)
+        file = self.scratch / "{}-{}x{}.pixels".format("+".join(names), *np.max(sizes, axis=0))
         pictures = Pictures(split, working_sizes(split.sizes, sizes), to_working_size, file)
         height, width = self.preprocess.image_size
         fit, augment = self.preprocess.fit, self.settings.augment
-        balanced = name == "train" and self.settings.metric != "top1"
+        balanced = "train" in names and self.settings.metric != "top1"
         views = Views(pictures, sizes, width / height, fit, augment, seed)
         order = Order(split.labels, balanced, seed)
         period = math.ceil(most_views * order.cycle / count) if most_views else None

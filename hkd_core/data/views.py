@@ -13,6 +13,7 @@ from PIL import Image, ImageEnhance
 
 from hkd.preprocess import RESAMPLING, Box, render
 from hkd.spec import Augment, Fit
+from hkd_core.data.augment import cutmix, erase, mixup, randaugment
 from hkd_core.data.pictures import Pictures
 
 # A crop's proportions differ from the input's by at most this factor.
@@ -57,12 +58,17 @@ class Views:
         random = np.random.default_rng([self.seed, index, number])
         labels = self.pictures.split.labels
         images = self._draw(index, random)
-        if not self.augment.mixup:
+        blending, cutting = self.augment.mixup or 0, self.augment.cutmix or 0
+        if not (blending or cutting):
             return View(images, [(labels[index], 1.0)])
         partner = int(random.integers(len(self.pictures)))
-        share = random.beta(self.augment.mixup, self.augment.mixup)
         others = self._draw(partner, random)
-        mixed = [Image.blend(a, b, share) for a, b in zip(images, others, strict=True)]
+        if cutting and (not blending or random.random() < 0.5):
+            share = random.beta(cutting, cutting)
+            mixed = cutmix(images, others, share, random)
+        else:
+            share = random.beta(blending, blending)
+            mixed = mixup(images, others, share)
         return View(mixed, [(labels[index], 1 - share), (labels[partner], share)])
 
     def _draw(self, index: int, random: np.random.Generator) -> list[Image.Image]:
@@ -73,7 +79,10 @@ class Views:
         if strength := self.augment.colour:
             for enhancer in ENHANCERS:
                 picture = enhancer(picture).enhance(1 + random.uniform(-strength, strength))
-        return [render(picture, box, size, self.fit) for size in self.sizes]
+        images = [render(picture, box, size, self.fit) for size in self.sizes]
+        if self.augment.randaugment:
+            images = randaugment(images, self.augment.randaugment, random)
+        return erase(images, random) if random.random() < (self.augment.erase or 0) else images
 
     def _crop(self, picture: Image.Image, random: np.random.Generator) -> Box:
         scale = self.augment.crop_scale or 1.0

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from hkd.errors import listing
 from hkd.preprocess import Preprocess
-from hkd.wording import describe_gain, describe_splits
+from hkd.wording import describe_epochs, describe_gain, describe_splits
 from hkd_core.export.markdown import table, text
 from hkd_core.export.report import Report
 
@@ -24,6 +24,7 @@ def model_card(report: Report, architecture: str, preprocess: Preprocess, exampl
         f"# Model card: {text(architecture)}",
         *_summary(report, preprocess),
         *_scores(report),
+        *_protocol(report),
         *_mistakes(report),
         *_data(report, preprocess),
         *_running(report, preprocess, example),
@@ -54,7 +55,7 @@ def _scores(report: Report) -> Iterator[str]:
     chose = " They also chose the checkpoint, so the scores may be a little high."
     yield (
         f"On the {report.dataset.splits[result.split]:,} images of the {result.split} split."
-        f"{chose if result.split == 'val' else ''} "
+        f"{chose if result.split == 'val' and not result.paper else ''} "
         f"The student's scores come from running `{report.scored_file}`."
     )
     scores = {
@@ -80,6 +81,13 @@ def _scores(report: Report) -> Iterator[str]:
         f"calibration error {student.calibration.expected_error:.1%}."
     )
     yield "\n".join(f"- {fact}" for fact in facts)
+
+
+def _protocol(report: Report) -> Iterator[str]:
+    if paper := report.result.paper:
+        yield "## The published protocol"
+        yield f"{describe_epochs(report.result)} This job differs from the papers' as follows."
+        yield "\n".join(f"- {text(difference)}" for difference in paper.differences)
 
 
 def _mistakes(report: Report) -> Iterator[str]:

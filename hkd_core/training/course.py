@@ -1,9 +1,11 @@
 """One phase of training: who learns, from which batches, for how long."""
 
 from dataclasses import dataclass
+from typing import Literal
 
 from hkd.resources import Phase
 from hkd_core.data.batches import ScoringBatches, TrainingBatches
+from hkd_core.training.descent import Descent
 from hkd_core.training.lesson import Lesson
 from hkd_core.training.stored import StoredBatches, StoredOutputs
 
@@ -17,11 +19,12 @@ class Course:
     steps: int
     """At most."""
     steps_per_epoch: int
-    lr: float
-    weight_decay: float
+    descent: Descent
     seed: int
-    head_scale: float = 1
-    """The classifier's learning rate, as a multiple of `lr`."""
+    watches: Literal["val", "test"] = "val"
+    """The split in `validation`."""
+    keeps_last: bool = False
+    """Whatever it scores there."""
     grow_from: float = 1
     patience: int | None = None
     stored: StoredOutputs | None = None

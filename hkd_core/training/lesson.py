@@ -5,7 +5,6 @@ from collections.abc import Callable, Collection
 
 import torch
 import torch.nn.functional as F
-from timm.optim import param_groups_weight_decay
 from torch import Tensor, nn
 
 from hkd_core.classification import Classification
@@ -15,8 +14,8 @@ from hkd_core.methods.base import Inputs, Method
 from hkd_core.models.network import Network
 from hkd_core.models.outputs import Outputs, join
 from hkd_core.models.sources import head_parameters
+from hkd_core.training.descent import Descent
 
-MOST_GRADIENT_NORM = 5.0
 # Growing views move in steps of this many pixels, since each new size needs its own kernels.
 GROWTH_STEP = 32
 
@@ -91,20 +90,12 @@ class Lesson(nn.Module):
                 module.training = False
         return self
 
-    def optimizer(self, lr: float, weight_decay: float, head_scale: float = 1) -> torch.optim.AdamW:
-        """Biases, norms and what the model itself exempts, such as position codes, do not decay."""
+    def optimizer(self, descent: Descent) -> torch.optim.Optimizer:
+        """What the model exempts from weight decay, such as position codes, does not decay."""
         model = self.learner.model
-        exempt: set[str] = getattr(model, "no_weight_decay", set)()
-        names = [f"learner.model.{name}" for name in exempt]
+        exempt = [f"learner.model.{name}" for name in getattr(model, "no_weight_decay", set)()]
         head = head_parameters(model, len(self.task.classes))
-        groups = [
-            # timm's schedules multiply a group's rate by its `lr_scale`.
-            group | {"params": members, "lr_scale": scale}
-            for group in param_groups_weight_decay(self, weight_decay, no_weight_decay_list=names)
-            for in_head, scale in ((False, 1), (True, head_scale))
-            if (members := [p for p in group["params"] if (p in head) == in_head])
-        ]
-        return torch.optim.AdamW(groups, lr, fused=True)
+        return descent.create_optimizer(self, head, exempt)
 
     def step(
         self, batch: Batch, optimizer: torch.optim.Optimizer, parts: int, scale: float = 1
@@ -116,8 +107,6 @@ class Lesson(nn.Module):
             terms = {name: term / parts for name, term in whole.items()}
             torch.stack(list(terms.values())).sum().backward()
             totals = {name: totals.get(name, 0) + term.detach() for name, term in terms.items()}
-        trained = [parameter for group in optimizer.param_groups for parameter in group["params"]]
-        nn.utils.clip_grad_norm_(trained, MOST_GRADIENT_NORM, foreach=True)
         optimizer.step()
         optimizer.zero_grad()
         return totals

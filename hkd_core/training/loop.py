@@ -3,9 +3,10 @@
 import math
 from collections.abc import Callable
 from contextlib import nullcontext
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import torch
+from timm.utils import ModelEmaV3
 
 from hkd.resources import Measurement
 from hkd_core.data.batches import load
@@ -15,6 +16,13 @@ from hkd_core.training.course import Course
 from hkd_core.training.forecast import Forecast
 from hkd_core.training.meter import Meter
 from hkd_core.training.schedule import Limit, Schedule
+
+
+class Finish(NamedTuple):
+    steps: int
+    epochs: int
+    best_score: float
+    best_epoch: int
 
 
 class Loop:
@@ -31,17 +39,20 @@ class Loop:
         self.course, self.parts, self.lesson = course, parts, course.lesson
         self.host, self.checkpoints, self.forecast = host, checkpoints, forecast
         self.lesson.prepare()
-        self.optimizer = self.lesson.optimizer(course.lr, course.weight_decay, course.head_scale)
+        self.optimizer = self.lesson.optimizer(course.descent)
+        self.average = None
+        if decay := course.descent.ema:
+            self.average = ModelEmaV3(self.lesson.learner, decay, use_warmup=True)
         self.schedule = Schedule(course, self.optimizer, limit)
         self.parameters = sum(parameter.numel() for parameter in self.lesson.parameters())
         self.meter = Meter(course.batches.size)
         self.best_score, self.best_step = -math.inf, 0
         self.best_weights: dict[str, Any] = {}
 
-    def run(self, interlude: Callable[[], None]) -> int:
+    def run(self, interlude: Callable[[], None]) -> Finish:
         """Train to the end, and leave the learner with the last weights that validated well.
 
-        `interlude` is slow work that should not hold up the first step. Returns the steps taken.
+        `interlude` is slow work that should not hold up the first step.
         """
         course, lesson, schedule = self.course, self.lesson, self.schedule
         torch.manual_seed(course.seed)
@@ -58,13 +69,19 @@ class Loop:
                 schedule.set_rate()
                 self.meter.add(lesson.step(batch, self.optimizer, self.parts, schedule.scale))
                 schedule.advance()
+                if self.average:
+                    self.average.update(lesson.learner, schedule.step)
                 self._look_up()
                 if schedule.ended:
                     break
         lesson.learner.load_state_dict(self.best_weights)
         lesson.eval()
         self.forecast.end(course.phase)
-        return schedule.step
+        best = self.best_score, self._epoch(self.best_step)
+        return Finish(schedule.step, self._epoch(schedule.step), *best)
+
+    def _epoch(self, step: int) -> int:
+        return math.ceil(step / self.course.steps_per_epoch)
 
     def _pause_for(self, interlude: Callable[[], None]) -> None:
         with self.lesson.device.same_random_state():
@@ -94,7 +111,9 @@ class Loop:
 
     def _validate(self) -> None:
         course, lesson, task = self.course, self.lesson, self.lesson.task
-        score = task.score(lesson.learner, course.validation, lesson.device)
+        # Going through training mode clears what some models cache in evaluation mode.
+        network = self.average.module.train() if self.average else lesson.learner
+        score = task.score(network, course.validation, lesson.device)
         lesson.train()
         headline, step = task.headline(score), self.schedule.step
         if headline > self.best_score:
@@ -104,10 +123,11 @@ class Loop:
             self.schedule.wind_down()
         best = self.best_score = max(self.best_score, headline)
         # Within a standard error the later epoch wins: it has learnt more than the split can show.
-        if headline >= best - math.sqrt(best * (1 - best) / len(course.validation.indices)):
-            weights = lesson.learner.state_dict()
+        error = math.sqrt(best * (1 - best) / len(course.validation.indices))
+        if course.keeps_last or headline >= best - error:
+            weights = network.state_dict()
             self.best_weights = {key: value.to("cpu", copy=True) for key, value in weights.items()}
-        scores = {"val_top1": score.top1, f"val_{task.metric}": headline}
+        scores = {f"{course.watches}_top1": score.top1, f"{course.watches}_{task.metric}": headline}
         self._report("epoch", self.meter.read_epoch() | scores)
 
     def _report(self, kind: Literal["step", "epoch"], values: dict[str, float]) -> None:
@@ -115,7 +135,7 @@ class Loop:
             Measurement(
                 kind=kind,
                 phase=self.course.phase,
-                epoch=math.ceil(self.schedule.step / self.course.steps_per_epoch),
+                epoch=self._epoch(self.schedule.step),
                 step=self.schedule.step,
                 values=values | {"lr": self.optimizer.param_groups[0]["lr"]},
             )
@@ -132,6 +152,7 @@ class Loop:
         return state | {
             "lesson": self.lesson.state_dict(),
             "optimizer": self.optimizer.state_dict(),
+            "average": self.average and self.average.state_dict(),
             "meter": self.meter.state_dict(),
             "random": self.lesson.device.random_state(),
         }
@@ -142,6 +163,8 @@ class Loop:
         if not self.schedule.ended:
             self.lesson.load_state_dict(state["lesson"])
             self.optimizer.load_state_dict(state["optimizer"])
+            if self.average:
+                self.average.load_state_dict(state["average"])
             self.meter.load_state_dict(state["meter"])
             self.lesson.device.set_random_state(state["random"])
             self.host.log(

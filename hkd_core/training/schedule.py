@@ -9,11 +9,9 @@ import time
 from typing import Any, NamedTuple
 
 import torch
-from timm.scheduler import CosineLRScheduler
 
 from hkd_core.training.course import Course
 
-WARMUP_SHARE = 0.1
 # Views reach their full size at this share of the phase.
 GROWN_AT = 0.7
 
@@ -28,14 +26,7 @@ class Limit(NamedTuple):
 class Schedule:
     def __init__(self, course: Course, optimizer: torch.optim.Optimizer, limit: Limit) -> None:
         self.course, self.limit = course, limit
-        warmup = int(WARMUP_SHARE * course.steps)
-        self._rates = CosineLRScheduler(
-            optimizer,
-            t_initial=course.steps,
-            warmup_t=warmup,
-            warmup_lr_init=course.lr / (warmup + 1),
-            t_in_epochs=False,
-        )
+        self._rates = course.descent.create_scheduler(optimizer, course.steps)
         self.step, self._position = 0, 0.0
         self.expected_steps = self._most_steps = course.steps
         self._timed_from = 0, time.monotonic()

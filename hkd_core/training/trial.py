@@ -14,6 +14,7 @@ from torch import Tensor
 from hkd.errors import InvalidInput
 from hkd_core.data.batches import Batch
 from hkd_core.training.course import Course
+from hkd_core.training.descent import Descent
 from hkd_core.training.lesson import Lesson
 
 # Beside the activations that it keeps, a step needs room for their gradients and for scratch.
@@ -124,7 +125,7 @@ def _time_sample(lesson: Lesson, batch: Batch, parts: int, least_scale: float) -
 
 def _time_steps(lesson: Lesson, batch: Batch) -> float:
     """The first step also chooses kernels, so the second is the one that is timed."""
-    optimizer = lesson.optimizer(lr=0, weight_decay=0)
+    optimizer = lesson.optimizer(Descent(lr=0, weight_decay=0))
     for step in range(2):
         started = time.perf_counter()
         lesson.step(batch._replace(step=step), optimizer, 1)["ce"].item()

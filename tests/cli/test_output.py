@@ -122,7 +122,7 @@ def test_the_summary_says_once_whether_distillation_helped(hkd, finished, low):
     gain = {"value": 0.02, "low": low, "high": 0.05, "confidence": 0.95, "verdict": verdict}
     words = "Distillation helped" if low > 0 else "The gain from distillation is within noise"
     line = (
-        f"{words}: top1 is 97.0% against 95.0% for the student alone "
+        f"{words}: top-1 is 97.0% against 95.0% for the student alone "
         f"(+2.0 points, 95% interval {100 * low:+.1f} to +5.0)."
     )
     result = RESULT | {"metric": "top1", "gain": gain, "warnings": [line] * (low < 0)}

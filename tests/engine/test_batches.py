@@ -1,3 +1,4 @@
+import random
 from types import SimpleNamespace
 
 import numpy as np
@@ -18,6 +19,7 @@ from hkd_core.ingest import ingest
 from tests.support.engine import CLASSES
 
 SIZE = (32, 32)
+STRONG = {"randaugment": 9, "mixup": 0.8, "cutmix": 1, "erase": 0.5}
 
 
 def feed_of(dataset, scratch, fit="crop", size=SIZE, **augment):
@@ -43,7 +45,7 @@ def ramps(tmp_path_factory):
 
 def test_a_batch_depends_on_seed_and_step_alone(dataset, tmp_path):
     def batches(name, seed):
-        feed = feed_of(dataset, tmp_path / name, mixup=0.8, colour=0.3)
+        feed = feed_of(dataset, tmp_path / name, colour=0.3, **STRONG)
         return feed.training([SIZE], 8, seed, unlabelled_ratio=0.25)
 
     first = batches("a", 0)
@@ -59,6 +61,28 @@ def test_teacher_and_student_see_the_same_crop(ramps, tmp_path):
     shrunk = large.float().view(6, 32, 2, 32, 3, 3).mean(dim=(2, 4))
     assert (shrunk - small).abs().max() <= 3
     assert small[..., 0].float().mean(dim=(1, 2)).std() > 10
+
+
+@pytest.mark.parametrize("name", STRONG)
+def test_an_augmentation_changes_both_sizes_alike(name, ramps, tmp_path):
+    def views(**augment):
+        feed = feed_of(ramps, tmp_path, size=(64, 64), **augment)
+        return feed.training([(64, 64), (128, 128)], 6, seed=0)[0].images
+
+    state = random.getstate()
+    (small, large), (plain, _) = views(**{name: STRONG[name]}), views()
+    assert random.getstate() == state
+    shrunk = large.float().view(6, 64, 2, 64, 2, 3).mean(dim=(2, 4))
+    assert (shrunk - small).abs().mean() < 0.25 * (plain.float() - small).abs().mean()
+
+
+def test_cutmix_gives_each_label_its_share_of_the_pixels(ramps, tmp_path):
+    batches = feed_of(ramps, tmp_path, size=(128, 128), cutmix=1).training([(128, 128)], 6, 0)
+    for step in range(3):
+        (images,), targets, *_ = batches[step]
+        # Blue is 30 times an image's number, and odd numbers are the second class.
+        odd = (images[..., 2] // 30 % 2).float().mean(dim=(1, 2))
+        torch.testing.assert_close(targets[:, 1], odd, atol=0.015, rtol=0)
 
 
 def test_flips_and_crops_can_be_turned_off(ramps, tmp_path):

@@ -101,8 +101,8 @@ def test_models_that_never_disagree_may_still_differ(metric, images):
 @pytest.mark.parametrize(
     ("wins", "losses", "words", "warns"),
     [
-        (6, 0, "Distillation helped: top1 is 100.0% against 94.0% for the student alone", False),
-        (5, 0, "is within noise: top1 is 100.0% against 95.0% for the student alone (+5.0", True),
+        (6, 0, "Distillation helped: top-1 is 100.0% against 94.0% for the student alone", False),
+        (5, 0, "is within noise: top-1 is 100.0% against 95.0% for the student alone (+5.0", True),
         (3, 3, "did not help, though the difference is within noise", True),
         (1, 3, "(-2.0 points, 95% interval -7.2 to +3.2).", True),
         (0, 6, "did not help, and made the student worse", True),

@@ -19,6 +19,7 @@ from hkd_core.device import Device
 from hkd_core.methods.base import Inputs
 from hkd_core.models.network import Network
 from hkd_core.models.outputs import Outputs
+from hkd_core.training.descent import Descent
 from tests.support.engine import CLASSES, batch_for, convnet, lesson_of, network
 
 SPECS = [
@@ -38,7 +39,7 @@ def test_training_leaves_the_teachers_weights_and_statistics(spec):
     teacher = network("test_resnet").train()
     before = copy.deepcopy(teacher.state_dict())
     lesson = lesson_of(spec, teacher, network("test_vit"))
-    optimizer = lesson.optimizer(1e-2, 0.1)
+    optimizer = lesson.optimizer(Descent(1e-2, 0.1))
     for epoch in range(2):
         lesson.eval().train()
         lesson.step(batch_for(lesson, 4, epoch), optimizer, 1)
@@ -54,7 +55,7 @@ def test_gradients_reach_every_trainable_part(spec, teacher, student):
     if spec.name == "fcfd":
         spec = FcfdSpec(paths=6)
     lesson = lesson_of(spec, network(teacher, 96), network(student, 64), Device.best())
-    lesson.step(batch_for(lesson, 4), lesson.optimizer(1e-3, 0), 1)
+    lesson.step(batch_for(lesson, 4), lesson.optimizer(Descent(1e-3, 0)), 1)
     terms = lesson(batch_for(lesson, 4, seed=1))
     assert {term.dtype for term in terms.values()} == {torch.float32}
     sum(terms.values()).backward()
@@ -83,7 +84,7 @@ def test_two_classes_with_soft_labels_unlabelled_images_and_a_short_batch(spec):
     classes = CLASSES[:2]
     pair = network("test_vit", (32, 64), classes), network("test_resnet", (48, 80), classes)
     lesson = lesson_of(spec, *pair, Device.best(), classes)
-    optimizer = lesson.optimizer(1e-3, 0)
+    optimizer = lesson.optimizer(Descent(1e-3, 0))
     for step, count in enumerate((5, 2, 3)):
         batch = batch_for(lesson, count, step)._replace(step=step)
         batch.targets[:2] = torch.tensor([[0.3, 0.7], [0, 0]])
@@ -101,7 +102,7 @@ def test_the_two_sides_may_have_other_numbers_of_stages(spec, depths):
     if spec.name == "fcfd":
         spec = FcfdSpec(paths=6)
     lesson = lesson_of(spec, convnet(depths[0], 48), convnet(depths[1], 64))
-    lesson.step(batch_for(lesson, 4), lesson.optimizer(1e-3, 0), 1)
+    lesson.step(batch_for(lesson, 4), lesson.optimizer(Descent(1e-3, 0)), 1)
     sum(lesson(batch_for(lesson, 4, seed=1)).values()).backward()
     assert [name for name, p in lesson.named_parameters() if p.grad is None] == []
 
@@ -152,7 +153,7 @@ def test_a_model_without_maps_is_refused_with_a_method_that_works():
 
 def test_only_weight_matrices_decay():
     lesson = lesson_of(KdSpec(), network("test_resnet"), network("test_vit"))
-    groups = lesson.optimizer(1e-3, 0.05).param_groups
+    groups = lesson.optimizer(Descent(1e-3, 0.05)).param_groups
     decay = {parameter: group["weight_decay"] for group in groups for parameter in group["params"]}
     model = lesson.learner.model
     parts = [model.head.weight, model.head.bias, model.norm.weight, model.pos_embed]

@@ -13,6 +13,7 @@ from hkd_core.methods.pat.attention import Patches, RegionAwareAttention
 from hkd_core.methods.pat.prompts import AdaptiveFeedbackPrompt
 from hkd_core.methods.standardiser import Standardiser
 from hkd_core.models.layout import Shape
+from hkd_core.training.descent import Descent
 from tests.support.engine import batch_for, lesson_of, network
 
 SMALL = {"width": 32}
@@ -106,7 +107,7 @@ def test_prompts_at_zero_gain_leave_the_teacher_as_it_is(name):
 
 def test_feedback_survives_a_change_of_batch_size():
     lesson = lesson_of(PatSpec(**SMALL), network("test_vit"), network("test_resnet"))
-    optimizer = lesson.optimizer(1e-3, 0)
+    optimizer = lesson.optimizer(Descent(1e-3, 0))
     for count in (4, 2, 5):
         terms = lesson.step(batch_for(lesson, count), optimizer, 1)
         assert all(term.isfinite() for term in terms.values())
