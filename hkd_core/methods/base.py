@@ -72,10 +72,6 @@ class Method(nn.Module):
                 raise NoStages(f"{network.name}: {error}") from error
         return self._stages[network]
 
-    def consults_teacher(self, step: int) -> bool:
-        """On a step where it does not, `forward` gets None for the untouched teacher."""
-        return True
-
     def run_student(self, images: Tensor) -> Outputs:
         """Maps of views that are still growing are enlarged to the size that they will have."""
         if self.student_need == "logits":

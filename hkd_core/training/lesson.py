@@ -52,7 +52,7 @@ class Lesson(nn.Module):
     def consult(self, batch: Batch, parts: int = 1) -> Batch:
         """`batch` with the untouched teacher's outputs, if the step needs them and lacks them."""
         method, target = self.method, self.device.target
-        if batch.taught or method is None or not method.consults_teacher(batch.step):
+        if batch.taught or method is None:
             return batch
         with torch.no_grad(), self.device.autocast():
             outputs = [
@@ -69,10 +69,8 @@ class Lesson(nn.Module):
         with self.device.autocast():
             student = (self._compiled or self._run_learner)(_scaled(images[0], scale))
             terms = self.task.loss(student.logits, targets)
-            if self.method is not None:
-                teacher = None
-                if taught and self.method.consults_teacher(batch.step):
-                    teacher = taught.apply(lambda x: x.to(target, non_blocking=True))
+            if self.method is not None and taught:
+                teacher = taught.apply(lambda x: x.to(target, non_blocking=True))
                 terms |= self.method(student, teacher, Inputs(images[-1], targets, batch.step))
         return terms
 

@@ -7,28 +7,25 @@ from typing import Any
 import torch
 from torch import Tensor
 
-# Each total has the number of steps that went into it, since not every step has every term.
-COUNTED = "steps of "
-
 
 class Meter:
     def __init__(self, batch_size: int) -> None:
         self.batch_size = batch_size
-        self._pending: list[tuple[str, Tensor]] = []
+        self._pending: list[dict[str, Tensor]] = []
         self._epoch: Counter[str] = Counter()
         self._since = time.perf_counter()
 
     def add(self, terms: dict[str, Tensor]) -> None:
-        self._pending += terms.items()
+        self._pending.append(terms)
 
     def read_steps(self) -> dict[str, float]:
         """The means since the last reading."""
-        names, terms = zip(*self._pending, strict=True)
-        totals: Any = Counter()
-        for name, value in zip(names, torch.stack(terms).tolist(), strict=True):
-            totals.update({name: value, COUNTED + name: 1})
+        steps = len(self._pending)
+        terms = torch.stack([term for step in self._pending for term in step.values()])
+        sums = terms.view(steps, -1).sum(dim=0).tolist()
         now = time.perf_counter()
-        totals["seconds"] = now - self._since
+        totals: Any = dict(zip(self._pending[0], sums, strict=True))
+        totals |= {"steps": steps, "seconds": now - self._since}
         self._epoch.update(totals)
         self._pending, self._since = [], now
         return self._means(totals)
@@ -41,8 +38,9 @@ class Meter:
         return self._means(totals)
 
     def _means(self, totals: dict[str, Any]) -> dict[str, float]:
-        terms = {n: totals[n] / totals[COUNTED + n] for n in totals if COUNTED + n in totals}
-        speed = totals[COUNTED + "ce"] * self.batch_size / totals["seconds"]
+        terms = {name: total / totals["steps"] for name, total in totals.items()}
+        del terms["steps"]
+        speed = self.batch_size / terms.pop("seconds")
         return terms | {"loss": sum(terms.values()), "images_per_second": speed}
 
     def state_dict(self) -> dict[str, Any]:

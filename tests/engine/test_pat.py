@@ -108,10 +108,23 @@ def test_prompts_at_zero_gain_leave_the_teacher_as_it_is(name):
 def test_feedback_survives_a_change_of_batch_size():
     lesson = lesson_of(PatSpec(**SMALL), network("test_vit"), network("test_resnet"))
     optimizer = lesson.optimizer(Descent(1e-3, 0))
-    for count in (4, 2, 5):
+    for count, prompted in ((4, 2), (3, 3), (2, 2), (7, 4)):
         terms = lesson.step(batch_for(lesson, count), optimizer, 1)
         assert all(term.isfinite() for term in terms.values())
-        assert [len(prompt.feedback) for prompt in lesson.method.prompts.values()] == [count] * 4
+        assert [len(prompt.feedback) for prompt in lesson.method.prompts.values()] == [prompted] * 4
+
+
+def test_every_image_gets_the_logit_term_and_every_other_one_the_papers_feature_terms():
+    def terms(every, rows):
+        spec = PatSpec(**SMALL, feature_every=every)
+        lesson = lesson_of(spec, network("test_resnet"), network("test_vit"))
+        for prompt in lesson.method.prompts.values():
+            prompt.gain.data.fill_(5)
+        return lesson(batch_for(lesson, 6).rows(rows))
+
+    saving, whole, half = terms(2, slice(None)), terms(1, slice(None)), terms(1, [0, 2, 4])
+    assert_close(saving, half | {"ce": whole["ce"], "kd": whole["kd"]})
+    assert not torch.isclose(saving["features"], whole["features"])
 
 
 def test_the_feature_loss_reaches_the_prompts_and_the_student():

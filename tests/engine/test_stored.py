@@ -35,7 +35,7 @@ def job(dataset, teacher_file, tmp_path, monkeypatch):
 
 
 @pytest.mark.skipif(torch.cuda.is_available(), reason="GPU kernels are not deterministic")
-@pytest.mark.parametrize("method", [SFKD, "kd", {"name": "pat", "width": 32, "prompt_every": 3}])
+@pytest.mark.parametrize("method", [SFKD, "kd", {"name": "pat", "width": 32}])
 def test_stored_outputs_train_the_same_bits_as_fresh_ones(job, method):
     passes, unstored = job(method=method, cache_bytes=0)
     assert passes

@@ -55,20 +55,14 @@ class Pat(Method):
             for stage in self.teacher
         )
 
-    def consults_teacher(self, step: int) -> bool:
-        return not self.spec.afp or step % self.spec.prompt_every == 0
-
-    def forward(
-        self, student: Outputs, teacher: Outputs | None, inputs: Inputs
-    ) -> dict[str, Tensor]:
-        """Without `teacher` the prompts do not train, and p′ stands in for p."""
-        spec = self.spec
-        if teacher and not spec.afp:
-            prompted = teacher
-        else:
-            with torch.set_grad_enabled(teacher is not None):
-                prompted = self.teacher.run(inputs.images, self._prompt)
-        regions = student.maps if self.attention is None else self.attention(student.maps)
+    def forward(self, student: Outputs, teacher: Outputs, inputs: Inputs) -> dict[str, Tensor]:
+        spec, rows, prompted = self.spec, slice(None), teacher
+        if spec.afp:
+            # The aligners' batch norm needs two images.
+            rows = slice(None, None, min(spec.feature_every, max(len(inputs.images) // 2, 1)))
+            prompted = self.teacher.run(inputs.images[rows], self._prompt)
+        maps = [x[rows] for x in student.maps]
+        regions = maps if self.attention is None else self.attention(maps)
         features = []
         for number, source in enumerate(self.sources):
             target = self.standardisers[number](prompted.maps[number].float())
@@ -77,13 +71,12 @@ class Pat(Method):
             if str(number) in self.prompts:
                 prompt: Any = self.prompts[str(number)]
                 prompt.remember(difference)
-        p = (teacher or prompted).logits
         terms = {
-            "kd": spec.kd_weight * kd_loss(p, student.logits, spec.temperature),
+            "kd": spec.kd_weight * kd_loss(teacher.logits, student.logits, spec.temperature),
             "features": spec.feature_weight * torch.stack(features).sum(),
         }
-        if spec.afp and teacher:
-            drift = kd_loss(p, prompted.logits, spec.temperature)
+        if spec.afp:
+            drift = kd_loss(teacher.logits[rows], prompted.logits, spec.temperature)
             terms["regulariser"] = spec.regulariser_weight * drift
         return terms
 
