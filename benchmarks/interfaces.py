@@ -7,6 +7,7 @@ httpx, which checks no hash and builds no model of an answer.
 """
 
 import hashlib
+import json
 import os
 import subprocess
 import tarfile
@@ -37,7 +38,9 @@ from hkd_store.tables import JobRow
 
 FEW_JOBS = 100
 MB = 10**6
-PARTS = ["lists", "downloads", "uploads"]
+# In which a worker starts the process for its next job.
+IDLE_SECONDS = 6
+PARTS = ["lists", "downloads", "uploads", "jobs"]
 Call = Callable[[], object]
 
 
@@ -153,6 +156,44 @@ class Interfaces:
             between=self.delete_datasets,
         )
 
+    def job(self, images: Images, student: str, side: int, formats: list[str]) -> None:
+        """One epoch of the student alone, on data that is there already, and its download."""
+        dataset = self.client.wait(self.client.upload_dataset(images.folder)).id
+        spec = {
+            "student": {"name": student, "pretrained": False},
+            "method": "none",
+            "training": {"epochs": 1, "image_size": side},
+            "export": {"formats": formats},
+        }
+        file, out = self.service.home / "spec.json", self.service.home / "student"
+        file.write_text(json.dumps(spec))
+
+        def by_rest() -> None:
+            job = self.rest.post("/jobs", json=spec | {"dataset": dataset}).raise_for_status()
+            path = f"/jobs/{job.json()['id']}"
+            self.rest.get(f"{path}/events")
+            for artifact in self.rest.get(f"{path}/artifacts").json()["items"]:
+                body = self.rest.get(f"{path}/artifacts/{artifact['name']}").raise_for_status()
+                (out / artifact["name"]).write_bytes(body.content)
+
+        def by_client() -> None:
+            self.client.download(
+                self.client.wait(self.client.submit(spec, dataset=dataset)).id, out
+            )
+
+        def rest_a_while() -> None:
+            out.mkdir(exist_ok=True)
+            time.sleep(IDLE_SECONDS)
+
+        rest_a_while()
+        compare(
+            f"A job: {student} at {side} px, to {', '.join(formats)}",
+            by_rest,
+            by_client,
+            self.command("distill", dataset, "--spec", file, "--out", out),
+            between=rest_a_while,
+        )
+
     def delete_datasets(self) -> None:
         """Or the next upload of the same data would be ready at once."""
         for dataset in list(self.client.datasets()):
@@ -201,6 +242,12 @@ def main() -> None:
             with service.worker():
                 for images in datasets:
                     timed.ingest(images)
+        if "jobs" in options.only:
+            few = Images(service.home, 60, 224)
+            with service.worker():
+                for name in ("safetensors", "torchscript", "onnx"):
+                    timed.job(few, "mobilenetv2_100", 64, [name])
+                timed.job(few, "resnet50", 224, ["onnx", "torchscript"])
 
 
 if __name__ == "__main__":

@@ -12,7 +12,9 @@ import shutil
 import statistics
 import subprocess
 import sys
+import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 
@@ -31,6 +33,7 @@ from service_setup import (
 )
 
 from hkd import Client
+from hkd.method_specs import METHODS
 
 PAIRS = [
     ("convnext_tiny", "deit_tiny_patch16_224"),
@@ -47,6 +50,8 @@ RUNS = {
     "kd-stored": ("kd", 3),
     "none": ("none", 3),
 }
+# Outputs are stored for these too, where the method can read them.
+OTHERS = {name: (name, 3) for name in METHODS if name not in RUNS}
 # In a process of its own: a child's peak memory starts from its parent's.
 SAVE_TEACHER = (
     "import sys, timm, safetensors.torch as files; "
@@ -73,9 +78,19 @@ def gpu_busy() -> float:
     return max(map(float, subprocess.check_output(query).split()))
 
 
+def watch_memory(done: threading.Event) -> float:
+    """The most megabytes that any one of the service's processes has held."""
+    peak = 0.0
+    while not done.wait(0.2):
+        for process in psutil.Process().children(recursive=True):
+            with suppress(OSError, IndexError):
+                peak = max(peak, peak_megabytes(process.pid))
+    return peak
+
+
 def watch(client: Client, spec: dict) -> dict[str, float]:
     """Runs a job, and times its phases by when a client hears of them."""
-    submitted, began, peak, busy, steps = time.perf_counter(), {}, 0.0, [], 0
+    submitted, began, busy, steps = time.perf_counter(), {}, [], 0
     job = client.submit(spec)
     for event in client.events(job.id):
         if event.type == "metric":
@@ -85,14 +100,10 @@ def watch(client: Client, spec: dict) -> dict[str, float]:
             began.setdefault(event.data["phase"], time.perf_counter())
             if event.data["phase"] == "distilling" and shutil.which("nvidia-smi"):
                 busy.append(gpu_busy())
-            for process in psutil.Process().children(recursive=True):
-                with suppress(OSError, IndexError):
-                    peak = max(peak, peak_megabytes(process.pid))
     images = steps * client.wait(job).spec.training.batch_size
     return {
         "speed": images / (began["exporting"] - began["distilling"]),
         "start": began["first step"] - submitted,
-        "megabytes": peak,
         "busy": statistics.mean(busy or [0]),
     }
 
@@ -108,7 +119,7 @@ def compare(service: Service, data: Path, pair: tuple[str, str], args: argparse.
     before = run_baseline(args.baseline, "step", *options)
     results = {}
     for name in args.runs:
-        method, seed = RUNS[name]
+        method, seed = (RUNS | OTHERS)[name]
         training = {"epochs": args.epochs, "batch_size": args.batch, "image_size": args.size}
         spec = {
             "dataset": dataset.id,
@@ -119,8 +130,13 @@ def compare(service: Service, data: Path, pair: tuple[str, str], args: argparse.
             # Only the first exports in full, for its peak memory.
             "export": {"formats": []} if results else {},
         }
-        with service.worker(), service.client() as client:
-            results[name] = watch(client, spec)
+        with service.worker(), service.client() as client, ThreadPoolExecutor(1) as pool:
+            peak = pool.submit(watch_memory, done := threading.Event())
+            try:
+                results[name] = watch(client, spec)
+            finally:
+                done.set()
+        results[name]["megabytes"] = peak.result()
     after = run_baseline(args.baseline, "step", *options)
     speeds = before["images_per_second"], after["images_per_second"]
     print(f"\n{teacher} → {student}: the baseline's step runs at {speeds} images/s, before and")
@@ -141,7 +157,7 @@ def main() -> None:
     parser = options_of(__doc__)
     parser.add_argument("pair", nargs="*", help="a teacher and a student; by default, three pairs")
     parser.add_argument("--baseline", required=True)
-    parser.add_argument("--runs", nargs="+", choices=RUNS, default=list(RUNS))
+    parser.add_argument("--runs", nargs="+", choices=RUNS | OTHERS, default=list(RUNS))
     parser.add_argument("--images", type=int, default=32, help="in an epoch")
     parser.add_argument("--epochs", type=int, default=12)
     parser.add_argument("--batch", type=int, default=16)

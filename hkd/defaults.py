@@ -66,16 +66,11 @@ def resolve(
     """
     spec = spec.model_copy(deep=True)
     training, paper = spec.training, spec.training.recipe == "paper"
-    if paper and training.patience:
-        raise InvalidInput(
-            "invalid_spec",
-            "training.patience: recipe paper scores every epoch on the final split, which must "
-            "decide nothing. Leave it out.",
-        )
     sizes = _resolve_student(spec.student, weights.get(spec.student.name), paper)
     if training.image_size is not None:
         sizes.check(training.image_size, "training.image_size")
     entry = sizes.architecture
+    recipes.check(training, entry.batch_norm)
     if training.grow_from < 1 and (entry.patch > 1 or entry.resizable != "always"):
         raise InvalidInput(
             "invalid_spec",

@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator
 from typing import Any
 
+from hkd.errors import InvalidInput
 from hkd.resources import DatasetSummary
 from hkd.section import Section
 from hkd.spec import JobSpec, Training, height_width
@@ -35,6 +36,9 @@ _PAPER: Values = _AUTO | {
     "batch_size": 128,
     "label_smoothing": 0.1,
     "ema": 0.9998,
+    "fit": "crop",
+    "augment.flip": True,
+    "augment.colour": 0.0,
     "metric": "top1",
     "unlabelled_ratio": 0.0,
     "max_minutes": None,
@@ -78,6 +82,25 @@ def paper_values(batch_norm: bool, dataset: DatasetSummary) -> Values:
     return _PAPER_CNN if batch_norm else _PAPER_OTHER
 
 
+def check(training: Training, batch_norm: bool) -> None:
+    """Refuses settings that the recipe cannot go with."""
+    paper = training.recipe == "paper"
+    if paper and training.patience:
+        raise InvalidInput(
+            "invalid_spec",
+            "training.patience: recipe paper scores every epoch on the final split, which must "
+            "decide nothing. Leave it out.",
+        )
+    usual = (_PAPER_CNN if paper and batch_norm else _AUTO)["optimizer"]
+    if training.optimizer not in (None, usual) and None in (training.lr, training.weight_decay):
+        raise InvalidInput(
+            "invalid_spec",
+            f"training.optimizer: recipe {training.recipe} has rates for {usual} with this "
+            f"student, which do not suit {training.optimizer}. Set training.lr and "
+            "training.weight_decay too.",
+        )
+
+
 def fill(training: Training, values: Values) -> None:
     """Sets the fields that the user left out."""
     for name, value in values.items():
@@ -92,8 +115,6 @@ def fill_auto(spec: JobSpec, dataset: DatasetSummary, batch_norm: bool) -> None:
     # Pretrained networks without batch norm (transformers, ConvNeXt) lose their features at the
     # rate that suits the others.
     tuning = 1.5e-3 if batch_norm else 2e-4
-    if training.optimizer == "sgd":
-        fill(training, {"lr": 0.05, "weight_decay": 5e-4})
     images = labelled + (unlabelled if training.unlabelled_ratio else 0)
     batch_size = min(default_batch_size(labelled), max(images, 2))
     fill(training, _AUTO | {"lr": tuning if pretrained else 1e-3, "batch_size": batch_size})
@@ -114,12 +135,12 @@ def departures(spec: JobSpec, batch_norm: bool, dataset: DatasetSummary) -> Iter
         (f"training.{name}", getattr(*_locate(spec.training, name)), value)
         for name, value in paper_values(batch_norm, dataset).items()
     ]
-    settings += [
-        (f"method.{name}", getattr(spec.method, name), value)
-        for name, value in spec.method.published.items()
-    ]
-    size = list(height_width(spec.training.image_size or PAPER_SIDE))
-    settings.append(("training.image_size", size, [PAPER_SIDE] * 2))
+    method = type(spec.method)().model_dump() | spec.method.published
+    settings += [(f"method.{name}", getattr(spec.method, name), method[name]) for name in method]
+    for name, section in (("training", spec.training), ("teacher", spec.teacher)):
+        if section and section.image_size:
+            size = list(height_width(section.image_size))
+            settings.append((f"{name}.image_size", size, [PAPER_SIDE] * 2))
     settings.append(("student.pretrained", spec.student.pretrained, False))
     for name, ours, theirs in settings:
         if ours != theirs:

@@ -139,8 +139,8 @@ class _Job:
     def _fit(self, deadline: float) -> Limit:
         """Sets time aside for what follows distilling, and shortens the teacher's course to fit."""
         teacher, course = self.cast.teacher, self.courses.get("teacher")
-        export, epoch = self._try_export(), self.courses["distilling"].steps_per_epoch
-        timetable = Timetable(self.cast, deadline, export, self._pace("baseline"), epoch)
+        export, student = self._try_export(), self.courses["distilling"]
+        timetable = Timetable(self.cast, deadline, export, student, self._pace("baseline"))
         paces = self._pace("teacher"), self._pace("distilling")
         times = self.plan.choose(
             "teacher halvings", partial(timetable.teacher_halvings, course, *paces)

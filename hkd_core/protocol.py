@@ -14,14 +14,19 @@ def protocol(cast: Cast, last: float, finish: Finish) -> PaperProtocol:
     best, epoch = finish.best_score, finish.best_epoch
     if epoch == finish.epochs or last > best:
         best, epoch = last, finish.epochs
-    return PaperProtocol(last=last, best=best, best_epoch=epoch, differences=[*_differences(cast)])
+    differences = list(_differences(cast, finish.parts))
+    return PaperProtocol(last=last, best=best, best_epoch=epoch, differences=differences)
 
 
-def _differences(cast: Cast) -> Iterator[str]:
+def _differences(cast: Cast, parts: int) -> Iterator[str]:
     training, teacher = cast.spec.training, cast.teacher
     student = cast.student
     batch_norm = not student.is_timm or lookup(student.info.architecture, "student").batch_norm
     yield from departures(cast.spec, batch_norm, cast.summary)
+    if cast.split in cast.summary.made_splits:
+        yield "The scored images were taken from the training split, and not trained on."
+    if parts > 1:
+        yield f"To fit in memory, each batch ran in {parts} parts, which batch norm saw apart."
     if teacher and teacher.adaptation != "none":
         yield "hkd adapted the teacher to the dataset, so it is not the papers' checkpoint."
     if teacher:

@@ -27,18 +27,19 @@ class Timetable:
     """Paces are seconds a step."""
 
     def __init__(
-        self, cast: Cast, deadline: float, export: ExportCost, baseline_pace: float, epoch: int
+        self, cast: Cast, deadline: float, export: ExportCost, student: Course, baseline_pace: float
     ) -> None:
-        """`deadline` is on the monotonic clock, and `epoch` is the steps in one."""
+        """`deadline` is on the monotonic clock."""
         self.cast, self.val = cast, cast.summary.splits["val"]
         self.decoding = _decode(cast.scored, cast.device)
-        _decode(cast.feed.scoring("val", cast.preprocess.image_size), cast.device)
-        scoring = _seconds_per_image(cast.student.network, cast.device)
-        scored = len(cast.scored.indices)
-        closing = scoring * self.val + export.seconds + scored * export.per_image
+        _decode(student.validation, cast.device)
+        per_image = _seconds_per_image(cast.student.network, cast.device)
+        validating = per_image * len(student.validation.indices)
+        scoring = export.per_image * len(cast.scored.indices)
+        closing = validating + export.seconds + scoring
         if baseline_pace:
-            closing += scoring * self.val + scored * export.per_image
-            baseline_pace += scoring * self.val / epoch
+            closing += validating + scoring
+            baseline_pace += _loading(student, cast.device) + validating / student.steps_per_epoch
         self.limit = Limit(deadline - MARGIN * closing - MARGIN_SECONDS, baseline_pace)
 
     def teacher_halvings(self, course: Course | None, pace: float, student_pace: float) -> int:
@@ -73,6 +74,16 @@ class Timetable:
         images = self.val + self.cast.summary.splits["test"]
         own_size = teacher.network.image_size != self.cast.preprocess.image_size
         return per_image * (self.val + images) + self.decoding * images * own_size
+
+
+def _loading(course: Course, device: Device) -> float:
+    """Seconds a step, once the images are decoded. A GPU's loaders work beside it."""
+    if device.is_gpu:
+        return 0
+    course.batches[0]
+    started = time.perf_counter()
+    course.batches[0]
+    return time.perf_counter() - started
 
 
 def _decode(batches: ScoringBatches, device: Device) -> float:

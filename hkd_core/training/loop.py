@@ -23,6 +23,7 @@ class Finish(NamedTuple):
     epochs: int
     best_score: float
     best_epoch: int
+    parts: int
 
 
 class Loop:
@@ -78,7 +79,7 @@ class Loop:
         lesson.eval()
         self.forecast.end(course.phase)
         best = self.best_score, self._epoch(self.best_step)
-        return Finish(schedule.step, self._epoch(schedule.step), *best)
+        return Finish(schedule.step, self._epoch(schedule.step), *best, self.parts)
 
     def _epoch(self, step: int) -> int:
         return math.ceil(step / self.course.steps_per_epoch)

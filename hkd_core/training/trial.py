@@ -88,9 +88,10 @@ def _undone(lesson: Lesson) -> Iterator[None]:
 
 def _parts_that_fit(lesson: Lesson, batch: Batch) -> int:
     """By estimate, since running out of a CPU's memory gets the process killed."""
-    pair, double = batch.rows([0, 1]), batch.rows([0, 1, 0, 1])
+    # So few that a method which leaves out some of a batch's images takes them all.
+    two, three = batch.rows([0, 1]), batch.rows([0, 1, 0])
     # The difference leaves out what does not grow with the batch: the weights and their casts.
-    per_image = (_kept_bytes(lesson, double) - _kept_bytes(lesson, pair)) / 2
+    per_image = _kept_bytes(lesson, three) - _kept_bytes(lesson, two)
     trained = sum(p.numel() for p in lesson.parameters() if p.requires_grad)
     free = max(lesson.device.free_bytes() - BYTES_PER_PARAMETER * trained, 1)
     return max(math.ceil(HEADROOM * per_image * len(batch.targets) / free), 1)

@@ -6,6 +6,7 @@ import torch.nn.functional as F
 from torch.testing import assert_close
 
 from hkd.method_specs import PatSpec
+from hkd_core.device import Device
 from hkd_core.methods.base import Inputs
 from hkd_core.methods.context import HierarchicalContextLoss
 from hkd_core.methods.pat.aligners import MapAligner
@@ -13,8 +14,9 @@ from hkd_core.methods.pat.attention import Patches, RegionAwareAttention
 from hkd_core.methods.pat.prompts import AdaptiveFeedbackPrompt
 from hkd_core.methods.standardiser import Standardiser
 from hkd_core.models.layout import Shape
+from hkd_core.training import trial
 from hkd_core.training.descent import Descent
-from tests.support.engine import batch_for, lesson_of, network
+from tests.support.engine import batch_for, convnet, lesson_of, network
 
 SMALL = {"width": 32}
 
@@ -125,6 +127,15 @@ def test_every_image_gets_the_logit_term_and_every_other_one_the_papers_feature_
     saving, whole, half = terms(2, slice(None)), terms(1, slice(None)), terms(1, [0, 2, 4])
     assert_close(saving, half | {"ce": whole["ce"], "kd": whole["kd"]})
     assert not torch.isclose(saving["features"], whole["features"])
+
+
+def test_the_estimate_of_memory_counts_the_prompted_teacher(monkeypatch):
+    lesson = lesson_of(PatSpec(**SMALL), network("test_convnext"), convnet(2, 64))
+    batch = batch_for(lesson, 16)
+    grown = trial._kept_bytes(lesson, batch) - trial._kept_bytes(lesson, batch.rows(slice(8)))
+    monkeypatch.setattr(trial, "BYTES_PER_PARAMETER", 0)
+    monkeypatch.setattr(Device, "free_bytes", lambda _: trial.HEADROOM * 2 * grown / 4)
+    assert trial._parts_that_fit(lesson, batch) >= 4
 
 
 def test_the_feature_loss_reaches_the_prompts_and_the_student():

@@ -52,13 +52,14 @@ def test_the_protocol_follows_the_student_and_the_data(data, student, expected, 
 @pytest.mark.parametrize("whole", [True, False])
 def test_what_a_user_sets_survives_being_sent_and_is_listed(whole):
     training = PAPER | {"epochs": 30, "augment": {"mixup": 0}}
-    method = {"name": "pat", "standardise": True}
+    method = {"name": "pat", "standardise": True, "raa": False}
     fields = {"teacher": "resnet50", "student": "resmlp_12_224", "method": method}
     spec = parse_spec(fields | {"dataset": "ds", "training": training})
     summary = DatasetSummary(**PHOTOS)
     spec = resolve(parse_spec(spec.model_dump(mode="json", exclude_unset=not whole)), summary, {})
     assert spec.method.feature_every == 1
     assert sorted(departures(spec, False, summary)) == [
+        "method.raa is false, where the protocol has true.",
         "method.standardise is true, where the protocol has false.",
         "training.augment.mixup is 0, where the protocol has 0.8.",
         "training.epochs is 30, where the protocol has 300.",
@@ -75,6 +76,14 @@ def test_the_default_method_loses_our_terms_and_can_be_stored():
 def test_patience_is_refused_since_it_would_choose_on_the_test_split():
     with pytest.raises(InvalidInput, match=r"training\.patience: recipe paper"):
         resolved(training=PAPER | {"patience": 3})
+
+
+@pytest.mark.parametrize(("recipe", "optimizer"), [("auto", "sgd"), ("paper", "adamw")])
+def test_another_optimiser_needs_rates_of_its_own(recipe, optimizer):
+    training = {"recipe": recipe, "optimizer": optimizer, "lr": 0.01}
+    with pytest.raises(InvalidInput, match=r"Set training\.lr and training\.weight_decay"):
+        resolved(training=training)
+    assert resolved(training=training | {"weight_decay": 0}).training.optimizer == optimizer
 
 
 @pytest.mark.parametrize("file", EXAMPLES, ids=lambda file: file.stem)
