@@ -43,7 +43,7 @@ PAIRS = [
 # A new seed gives new views, of which nothing is stored.
 RUNS = {
     "pat": ("pat", 0),
-    "pat-exact": ({"name": "pat", "feature_every": 1}, 1),
+    "pat-exact": ({"name": "pat", "prompt_every": 1}, 1),
     "sfkd": ("sfkd", 2),
     "sfkd-stored": ("sfkd", 2),
     "kd": ("kd", 3),

@@ -1,7 +1,7 @@
 """Whether a saving costs accuracy: the same job with and without it, short and long.
 
     python benchmarks/savings.py photos.zip --teacher T --student S --size 64 --epochs 3 12 \\
-        --exact '{"method": {"name": "pat", "feature_every": 1}}' --saving '{"method": "pat"}'
+        --exact '{"method": {"name": "pat", "prompt_every": 1}}' --saving '{"method": "pat"}'
 
 Defaults are chosen by this, so it leaves out any test split: it trains on a sample of the other
 images, and scores on as many of the rest.

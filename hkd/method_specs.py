@@ -19,7 +19,7 @@ class Options(Section):
 class PatSpec(Options):
     """Perspective-Aware Teaching: stage features, matched through attention and teacher prompts."""
 
-    published: ClassVar = {"feature_every": 1, "standardise": False}
+    published: ClassVar = {"prompt_every": 1, "standardise": False}
 
     name: Literal["pat"] = "pat"
     queries: Literal[4, 16, 36, 64, 100, 144, 196, 256] = 64
@@ -32,8 +32,8 @@ class PatSpec(Options):
     """Adaptive feedback prompts in the teacher."""
     feedback: bool = True
     """Give the prompts the last step's difference between student and teacher."""
-    feature_every: Annotated[int, Field(ge=1, le=100)] = 2
-    """The prompted teacher sees one in so many of a batch's images. The paper's sees all: use 1."""
+    prompt_every: Annotated[int, Field(ge=1, le=100)] = 4
+    """The prompts learn from one image in so many. The paper's learn from all: use 1."""
     standardise: bool = True
     """Standardise the teacher's channels before matching them. The paper does not: use false."""
     temperature: Temperature = 1.0

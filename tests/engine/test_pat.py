@@ -110,29 +110,34 @@ def test_prompts_at_zero_gain_leave_the_teacher_as_it_is(name):
 def test_feedback_survives_a_change_of_batch_size():
     lesson = lesson_of(PatSpec(**SMALL), network("test_vit"), network("test_resnet"))
     optimizer = lesson.optimizer(Descent(1e-3, 0))
-    for count, prompted in ((4, 2), (3, 3), (2, 2), (7, 4)):
+    for count in (4, 2, 5):
         terms = lesson.step(batch_for(lesson, count), optimizer, 1)
         assert all(term.isfinite() for term in terms.values())
-        assert [len(prompt.feedback) for prompt in lesson.method.prompts.values()] == [prompted] * 4
+        assert [len(prompt.feedback) for prompt in lesson.method.prompts.values()] == [count] * 4
 
 
-def test_every_image_gets_the_logit_term_and_every_other_one_the_papers_feature_terms():
-    def terms(every, rows):
-        spec = PatSpec(**SMALL, feature_every=every)
+def test_the_saving_leaves_the_loss_and_the_students_gradient_as_in_the_paper():
+    def step(every):
+        spec = PatSpec(**SMALL, prompt_every=every)
         lesson = lesson_of(spec, network("test_resnet"), network("test_vit"))
-        for prompt in lesson.method.prompts.values():
+        prompts = lesson.method.prompts
+        for prompt in prompts.values():
             prompt.gain.data.fill_(5)
-        return lesson(batch_for(lesson, 6).rows(rows))
+        terms = lesson(batch_for(lesson, 8))
+        sum(terms.values()).backward()
+        gains = torch.stack([prompt.gain.grad for prompt in prompts.values()])
+        return (terms, [p.grad for p in lesson.learner.parameters()]), gains
 
-    saving, whole, half = terms(2, slice(None)), terms(1, slice(None)), terms(1, [0, 2, 4])
-    assert_close(saving, half | {"ce": whole["ce"], "kd": whole["kd"]})
-    assert not torch.isclose(saving["features"], whole["features"])
+    (saving, few), (exact, every) = step(2), step(1)
+    assert_close(saving, exact)
+    assert few.all()
+    assert not torch.allclose(few, every)
 
 
 def test_the_estimate_of_memory_counts_the_prompted_teacher(monkeypatch):
     lesson = lesson_of(PatSpec(**SMALL), network("test_convnext"), convnet(2, 64))
-    batch = batch_for(lesson, 16)
-    grown = trial._kept_bytes(lesson, batch) - trial._kept_bytes(lesson, batch.rows(slice(8)))
+    batch = batch_for(lesson, 32)
+    grown = trial._kept_bytes(lesson, batch) - trial._kept_bytes(lesson, batch.rows(slice(16)))
     monkeypatch.setattr(trial, "BYTES_PER_PARAMETER", 0)
     monkeypatch.setattr(Device, "free_bytes", lambda _: trial.HEADROOM * 2 * grown / 4)
     assert trial._parts_that_fit(lesson, batch) >= 4

@@ -57,7 +57,7 @@ def test_what_a_user_sets_survives_being_sent_and_is_listed(whole):
     spec = parse_spec(fields | {"dataset": "ds", "training": training})
     summary = DatasetSummary(**PHOTOS)
     spec = resolve(parse_spec(spec.model_dump(mode="json", exclude_unset=not whole)), summary, {})
-    assert spec.method.feature_every == 1
+    assert spec.method.prompt_every == 1
     assert sorted(departures(spec, False, summary)) == [
         "method.raa is false, where the protocol has true.",
         "method.standardise is true, where the protocol has false.",

@@ -19,8 +19,10 @@ from hkd_core.methods.pat.attention import RegionAwareAttention
 from hkd_core.methods.pat.prompts import AdaptiveFeedbackPrompt
 from hkd_core.methods.standardiser import Standardiser
 from hkd_core.models.layout import Shape
-from hkd_core.models.outputs import Outputs
+from hkd_core.models.outputs import Outputs, join
 from hkd_core.models.stages import NoStages
+
+LEAST_PROMPT_IMAGES = 4
 
 
 class Pat(Method):
@@ -56,13 +58,9 @@ class Pat(Method):
         )
 
     def forward(self, student: Outputs, teacher: Outputs, inputs: Inputs) -> dict[str, Tensor]:
-        spec, rows, prompted = self.spec, slice(None), teacher
-        if spec.afp:
-            # The aligners' batch norm needs two images.
-            rows = slice(None, None, min(spec.feature_every, max(len(inputs.images) // 2, 1)))
-            prompted = self.teacher.run(inputs.images[rows], self._prompt)
-        maps = [x[rows] for x in student.maps]
-        regions = maps if self.attention is None else self.attention(maps)
+        spec = self.spec
+        prompted = self._run_prompted(inputs.images) if spec.afp else teacher
+        regions = student.maps if self.attention is None else self.attention(student.maps)
         features = []
         for number, source in enumerate(self.sources):
             target = self.standardisers[number](prompted.maps[number].float())
@@ -76,9 +74,18 @@ class Pat(Method):
             "features": spec.feature_weight * torch.stack(features).sum(),
         }
         if spec.afp:
-            drift = kd_loss(teacher.logits[rows], prompted.logits, spec.temperature)
+            drift = kd_loss(teacher.logits, prompted.logits, spec.temperature)
             terms["regulariser"] = spec.regulariser_weight * drift
         return terms
+
+    def _run_prompted(self, images: Tensor) -> Outputs:
+        """Only the first images send gradients back through the teacher."""
+        count = max(math.ceil(len(images) / self.spec.prompt_every), LEAST_PROMPT_IMAGES)
+        parts = [self.teacher.run(images[:count], self._prompt)]
+        if count < len(images):
+            with torch.no_grad():
+                parts.append(self.teacher.run(images[count:], self._prompt))
+        return join(parts)
 
     def _prompt(self, number: int, x: Tensor) -> Tensor:
         offset: Tensor = self.prompts[str(number)](x)
