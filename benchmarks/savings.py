@@ -10,6 +10,7 @@ images, and scores on as many of the rest.
 import argparse
 import json
 import zipfile
+from itertools import product
 from pathlib import Path, PurePosixPath
 from random import Random
 from tempfile import TemporaryDirectory
@@ -35,6 +36,22 @@ def write_sample(archive: Path, folder: Path, count: int) -> Path:
     return folder
 
 
+def last_top1(args: argparse.Namespace, folder: Path, training: dict, fields: dict) -> float:
+    """Of the last epoch: the one that a job keeps is chosen on the same images."""
+    measurements = []
+    hkd_core.distill(
+        folder / "data",
+        {"name": args.teacher, "epochs": args.teacher_epochs},
+        {"name": args.student, "pretrained": not args.scratch},
+        out=folder / "out",
+        cache=folder / "cache",
+        on_metric=measurements.append,
+        export={"formats": []},
+        **fields | {"training": training | fields.get("training", {})},
+    )
+    return measurements[-1].values["val_top1"]
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("archives", type=Path, nargs="+")
@@ -46,28 +63,20 @@ def main() -> None:
     parser.add_argument("--saving", type=json.loads, required=True)
     parser.add_argument("--images", type=int, default=500, help="to train on")
     parser.add_argument("--teacher-epochs", type=int, default=4)
-    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--scratch", action="store_true", help="random student weights")
+    parser.add_argument("--seeds", type=int, nargs="+", default=[1, 2])
     args = parser.parse_args()
-    table("Data", "Epochs", "Teacher", "Exact", "With the saving")
+    table("Data", "Epochs", "Seed", "Exact", "With the saving")
     for archive in args.archives:
         with TemporaryDirectory() as folder:
-            data = write_sample(archive, Path(folder, "data"), args.images)
-            for epochs in args.epochs:
-                training = {"epochs": epochs, "image_size": args.size, "seed": args.seed}
-                results = [
-                    hkd_core.distill(
-                        data,
-                        {"name": args.teacher, "epochs": args.teacher_epochs},
-                        args.student,
-                        out=Path(folder, "out"),
-                        cache=Path(folder, "cache"),
-                        export={"formats": []},
-                        **fields | {"training": training | fields.get("training", {})},
-                    )
+            write_sample(archive, Path(folder, "data"), args.images)
+            for epochs, seed in product(args.epochs, args.seeds):
+                training = {"epochs": epochs, "image_size": args.size, "seed": seed}
+                scores = [
+                    last_top1(args, Path(folder), training, fields)
                     for fields in (args.exact, args.saving)
                 ]
-                scores = [results[0].teacher, *(result.student for result in results)]
-                row(archive.stem, epochs, *(f"{score.top1:.3f}" for score in scores))
+                row(archive.stem, epochs, seed, *(f"{score:.3f}" for score in scores))
 
 
 if __name__ == "__main__":
