@@ -27,6 +27,7 @@ RESULT = {
     "student": SCORE | {"worst_class": HOSTILE},
     "baseline": SCORE | {"top1": 0.95},
     "gain": None,
+    "paper": None,
     "warnings": ["The teacher may have seen these images."],
 }
 

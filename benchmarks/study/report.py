@@ -1,0 +1,55 @@
+"""The study's table, and its plot of accuracy against training time."""
+
+from collections import defaultdict
+from pathlib import Path
+from statistics import mean
+
+from design import CASES
+from matplotlib.figure import Figure
+from runs import Row
+
+# These run the teacher themselves, so their own time includes it.
+UNSTORED = ("none", "fitnet", "reviewkd", "fbt", "fcfd", "pat, no AFP", "pat, no AFP or RAA")
+
+
+def finals(rows: list[Row], case: str) -> dict[str, list[Row]]:
+    """Each label's latest run with each seed, timed as a first job: with the teacher's pass."""
+    passes, runs = {}, defaultdict(dict)
+    for row in (row for row in rows if row["case"] == case):
+        seed = row["spec"]["training"]["seed"]
+        if row["stage"] == "pass":
+            passes[seed] = row["seconds"]
+        elif row["stage"] == "final":
+            seconds = row["seconds"] + (0 if row["label"] in UNSTORED else passes[seed])
+            runs[row["label"]][seed] = row | {"seconds": seconds}
+    return {label: list(by_seed.values()) for label, by_seed in runs.items()}
+
+
+def table(rows: list[Row]) -> str:
+    """Top-1 in percent: the mean, and half of the range over the seeds."""
+    columns: dict[str, dict[str, str]] = {}
+    for name, case in CASES.items():
+        cells = columns[case.title] = {}
+        for label, runs in finals(rows, name).items():
+            if teacher := runs[0]["teacher_top1"]:
+                cells["the teacher"] = f"{100 * teacher:.1f}"
+            scores = [100 * run["top1"] for run in runs]
+            spread = f" ± {(max(scores) - min(scores)) / 2:.1f}" if len(scores) > 1 else ""
+            cells[label] = f"{mean(scores):.1f}{spread}"
+    labels = dict.fromkeys(["the teacher", *(label for c in columns.values() for label in c)])
+    lines = [["", *columns], ["---"] * (1 + len(columns))]
+    lines += [[label, *(cells.get(label, "") for cells in columns.values())] for label in labels]
+    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
+
+
+def plot(rows: list[Row], file: Path) -> None:
+    figure = Figure(figsize=(4.5 * len(CASES), 4.5), layout="constrained")
+    for axes, (name, case) in zip(figure.subplots(1, len(CASES)), CASES.items(), strict=True):
+        for label, runs in finals(rows, name).items():
+            minutes = mean(run["seconds"] for run in runs) / 60
+            scores = [100 * run["top1"] for run in runs]
+            axes.errorbar(minutes, mean(scores), (max(scores) - min(scores)) / 2, fmt="o")
+            axes.annotate(label, (minutes, mean(scores)), (5, 2), textcoords="offset points")
+        axes.set_title(case.title, fontsize=10)
+        axes.set(xlabel="Minutes of distilling", ylabel="Top-1 on test, %", xlim=0)
+    figure.savefig(file)

@@ -1,0 +1,104 @@
+"""Runs the study's jobs, and saves each result as it comes."""
+
+import json
+import time
+import zipfile
+from collections import defaultdict
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+import torch
+from design import SEEDS, TRIAL_SHARE, TRIALS, Case
+
+import hkd_core
+from hkd.resources import Measurement
+
+# Of each class's training images, the last so many join `val` for the trials.
+HELD_OUT = 0.2
+# Next to nothing to train, so that a job with it times the teacher's pass.
+TINY_STUDENT = {"name": "test_resnet", "pretrained": False}
+
+Row = dict[str, Any]
+
+
+def read(results: Path) -> list[Row]:
+    return [json.loads(line) for line in results.read_text().splitlines()]
+
+
+def write_trial_data(archive: Path, folder: Path) -> None:
+    """No image of `test`. Neighbouring files are often one scene, so a run of them is held out."""
+    groups = defaultdict(list)
+    with zipfile.ZipFile(archive) as files:
+        for path in map(PurePosixPath, sorted(files.namelist())):
+            if path.suffix in (".jpg", ".png") and "test" not in path.parts:
+                groups["val" in path.parts, path.parent.name].append(path)
+        for (is_val, name), paths in groups.items():
+            for number, path in enumerate(paths):
+                held_out = is_val or number >= (1 - HELD_OUT) * len(paths)
+                split = "val" if held_out else "train"
+                file = folder / split / name / f"{'val' if is_val else 'train'}-{path.name}"
+                file.parent.mkdir(parents=True, exist_ok=True)
+                file.write_bytes(files.read(str(path)))
+
+
+class Runner:
+    def __init__(self, name: str, case: Case, data: Path, work: Path, results: Path) -> None:
+        self.name, self.case, self.results = name, case, results
+        self.archive, self.work = data / case.data, work / name
+
+    def tune(self) -> dict[str, dict[str, Any]]:
+        """Each method's best fields, by its top-1 on images outside `test`."""
+        epochs = max(round(TRIAL_SHARE * self.case.training["epochs"]), 1)
+
+        def score(method: str, trial: dict[str, Any]) -> float:
+            spec = self._spec(trial, method, epochs=epochs, seed=SEEDS[0])
+            return self._run("trial", method, spec)["top1"]
+
+        return {m: max(trials, key=lambda t: score(m, t)) for m, trials in TRIALS.items()}
+
+    def compare(self) -> None:
+        tuned = self.tune()
+        for seed in SEEDS:
+            self._run("pass", "kd", self._spec({}, "kd", seed=seed) | {"student": TINY_STUDENT})
+            for method, fields in tuned.items():
+                self._run("final", method, self._spec(fields, method, seed=seed))
+        for label, method in self.case.extras.items():
+            fields = tuned.get(method["name"], {})
+            fields = fields | {"method": fields.get("method", {}) | method}
+            self._run("final", label, self._spec(fields, method["name"], seed=SEEDS[0]))
+
+    def _spec(self, fields: dict[str, Any], method: str, **training: Any) -> dict[str, Any]:
+        return {
+            "teacher": None if method == "none" else self.case.teacher,
+            "student": self.case.student,
+            "method": {"name": method} | fields.get("method", {}),
+            "training": self.case.training | fields.get("training", {}) | training,
+        }
+
+    def _run(self, stage: str, label: str, spec: dict[str, Any]) -> Row:
+        """Unless the results have it already."""
+        key = {"case": self.name, "stage": stage, "label": label, "spec": spec}
+        for row in read(self.results):
+            if key.items() <= row.items():
+                return row
+        data = self.archive
+        if stage == "trial":
+            write_trial_data(self.archive, data := self.work / "trial-data")
+        times: list[float] = []
+
+        def clock(measurement: Measurement) -> None:
+            if measurement.phase == "distilling":
+                times.append(time.perf_counter())
+
+        options = {"out": self.work / "out", "cache": self.work / "cache", "on_metric": clock}
+        result = hkd_core.distill(data, **spec, **options, export={"formats": []})
+        row = key | {
+            "top1": result.student.top1,
+            "teacher_top1": result.teacher and result.teacher.top1,
+            "seconds": round(times[-1] - times[0], 1),
+            "threads": torch.get_num_threads(),
+        }
+        with self.results.open("a") as file:
+            print(json.dumps(row), file=file)
+        print(self.name, stage, label, f"{row['top1']:.4f} in {row['seconds']} s", flush=True)
+        return row
