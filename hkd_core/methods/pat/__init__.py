@@ -22,6 +22,7 @@ from hkd_core.models.layout import Shape
 from hkd_core.models.outputs import Outputs, join
 from hkd_core.models.stages import NoStages
 
+# Over three, since the trial estimates memory from batches of two and three.
 LEAST_PROMPT_IMAGES = 4
 
 
