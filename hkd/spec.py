@@ -119,6 +119,8 @@ class Training(Section):
     """The share of its side at which the student first sees the views, which then grow."""
     patience: Annotated[int, Field(ge=1, le=1000)] | None = None
     """After so many epochs with no gain on `val`, training winds down in one more."""
+    devices: Annotated[int, Field(ge=1, le=16)] = 1
+    """Devices of one machine that share each batch."""
 
 
 class Export(Section):
