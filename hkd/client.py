@@ -18,6 +18,7 @@ from hkd.errors import Conflict, HkdError, InvalidInput, TooLarge
 from hkd.packing import PackedFolder, read_chunks
 from hkd.resources import Artifact, Dataset, Event, Job, JobStatus, Metric, Model, Page
 from hkd.spec import JobSpec, parse_spec
+from hkd.team import KEY_PREFIX, Delivery, Key, NewKey, NewWebhook, Project, Webhook, Worker
 
 OnBytes = Callable[[int, int], None]
 """Called with the bytes done and the bytes in all."""
@@ -191,6 +192,14 @@ class Client:
     def cancel(self, job_id: str) -> Job:
         return self._service.send(Job, "POST", _path("jobs", job_id, "cancel"))
 
+    def pause(self, job_id: str) -> Job:
+        """A running job is `pausing` until it has saved a checkpoint."""
+        return self._service.send(Job, "POST", _path("jobs", job_id, "pause"))
+
+    def resume(self, job_id: str) -> Job:
+        """Queue a paused, failed or cancelled job again. It goes on from its last checkpoint."""
+        return self._service.send(Job, "POST", _path("jobs", job_id, "resume"))
+
     def delete_dataset(self, dataset_id: str) -> None:
         self._delete(_path("datasets", dataset_id))
 
@@ -211,6 +220,44 @@ class Client:
         with TemporaryDirectory(prefix=".download-", dir=folder) as staging:
             files = [self._fetch(job_id, artifact, Path(staging)) for artifact in artifacts]
             return [file.replace(folder / file.name) for file in files]
+
+    def create_webhook(self, url: str) -> NewWebhook:
+        return self._service.send(NewWebhook, "POST", "/webhooks", json={"url": url})
+
+    def webhooks(self) -> Iterator[Webhook]:
+        return self._items(Webhook, "/webhooks")
+
+    def deliveries(self, webhook_id: str) -> Iterator[Delivery]:
+        return self._items(Delivery, _path("webhooks", webhook_id, "deliveries"))
+
+    def delete_webhook(self, webhook_id: str) -> None:
+        self._delete(_path("webhooks", webhook_id))
+
+    def projects(self) -> Iterator[Project]:
+        """All of them for the administrator, and otherwise the key's own."""
+        return self._items(Project, "/projects")
+
+    def project(self, name: str) -> Project:
+        return self._service.send_patiently(Project, "GET", _path("projects", name))
+
+    def set_project(self, name: str, **settings: int | list[str] | None) -> Project:
+        """Change the given fields of `hkd.team.ProjectSettings`. None lifts a limit."""
+        return self._service.send(Project, "PATCH", _path("projects", name), json=settings)
+
+    def create_key(self, name: str, project: str) -> NewKey:
+        return self._service.send(NewKey, "POST", "/keys", json={"name": name, "project": project})
+
+    def keys(self, project: str | None = None) -> Iterator[Key]:
+        return self._items(Key, "/keys", **_given(project=project))
+
+    def revoke_key(self, key_id: str) -> None:
+        if KEY_PREFIX in key_id:
+            # A proxy would log it as part of the address.
+            raise InvalidInput("invalid_id", "That is a key. Give its id, which `hkd keys` lists.")
+        self._delete(_path("keys", key_id))
+
+    def workers(self) -> Iterator[Worker]:
+        return self._items(Worker, "/workers")
 
     def _upload(
         self,

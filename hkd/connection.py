@@ -10,13 +10,25 @@ from typing import Any, TypeVar
 import httpx
 from pydantic import BaseModel, ValidationError
 
-from hkd.errors import Conflict, HkdError, InvalidInput, NotFound, TooLarge, Unauthorized
+from hkd.errors import (
+    Conflict,
+    Forbidden,
+    HkdError,
+    InvalidInput,
+    NotFound,
+    TooLarge,
+    TooMany,
+    Unauthorized,
+)
 from hkd.settings import ClientSettings
 
 DEFAULT_URL = "http://127.0.0.1:8000"
 Answer = TypeVar("Answer", bound=BaseModel)
 
-_ERRORS = {kind.status: kind for kind in (Unauthorized, NotFound, Conflict, TooLarge, InvalidInput)}
+_ERRORS = {
+    kind.status: kind
+    for kind in (Unauthorized, Forbidden, NotFound, Conflict, TooLarge, InvalidInput, TooMany)
+}
 
 
 class Unreachable(HkdError):

@@ -22,6 +22,10 @@ class Unauthorized(HkdError):
     status = 401
 
 
+class Forbidden(HkdError):
+    status = 403
+
+
 class NotFound(HkdError):
     status = 404
 
@@ -36,6 +40,10 @@ class TooLarge(HkdError):
 
 class InvalidInput(HkdError):
     status = 422
+
+
+class TooMany(HkdError):
+    status = 429
 
 
 def listing(names: Collection[str], most: int = 10) -> str:

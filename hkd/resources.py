@@ -146,9 +146,18 @@ class Progress(Resource):
     """Until the end of the job."""
 
 
+class Wait(Resource):
+    reason: Literal["dataset", "model", "project_limit", "no_worker", "devices", "turn"]
+    message: str
+
+
 class Job(Resource):
     id: str
     status: JobStatus
+    waiting_for: Wait | None = None
+    """Why a queued job has not started."""
+    pausing: bool = False
+    """It has been asked to pause, and runs until it has saved a checkpoint."""
     phase: Phase | None = None
     progress: Progress = Progress()
     attempt: int = 0

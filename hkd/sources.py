@@ -12,6 +12,7 @@ from hkd.errors import InvalidInput, suggestion
 NAMED = {"cifar10": "uoft-cs/cifar10", "cifar100": "uoft-cs/cifar100"}
 
 _BUCKET = re.compile(r"(?P<scheme>s3|gs|az)://(?P<bucket>[a-z0-9][a-z0-9._-]*)(?:/(?P<key>.*))?")
+_UNSAFE = r"[\x00-\x1f\ud800-\udfff]|%00"
 _HUB_PREFIX = "hf://datasets/"
 _HUB = re.compile(
     r"(?P<repository>\w[\w.-]*/\w[\w.-]*)"
@@ -50,7 +51,7 @@ Source = HubSource | FolderSource | BucketSource
 def parse_source(text: str, allowed_roots: Sequence[str]) -> Source:
     """What `text` names. Folders and buckets must lie under one of `allowed_roots`."""
     text = text.strip()
-    if re.search(r"[\x00-\x1f\ud800-\udfff]|%00", text) or len(text) > 2000:
+    if re.search(_UNSAFE, text) or len(text) > 2000:
         raise _unknown(text)
     if path := _path(text):
         if not any(path.is_relative_to(root) for root in map(_path, allowed_roots) if root):
@@ -66,6 +67,17 @@ def parse_source(text: str, allowed_roots: Sequence[str]) -> Source:
         trusted = _under(_HUB_PREFIX + hub["repository"], allowed_roots)
         return HubSource(hub["repository"], hub["revision"], hub["folder"].strip("/"), trusted)
     raise _unknown(text)
+
+
+def check_root(root: str) -> str:
+    """A root of any other form would allow nothing, and say nothing."""
+    if not (
+        root.startswith(("/", "file:///", _HUB_PREFIX)) or _BUCKET.fullmatch(root)
+    ) or re.search(_UNSAFE, root):
+        raise ValueError(
+            f"give an absolute path, a bucket (s3://, gs://, az://) or {_HUB_PREFIX}OWNER"
+        )
+    return root
 
 
 def _path(text: str) -> Path | None:

@@ -142,6 +142,8 @@ class JobSpec(Section):
     export: Export = Export()
     baseline: bool = False
     """Also train the student alone, for as many steps, and report its score."""
+    priority: Annotated[int, Field(ge=-100, le=100)] = 0
+    """Among a project's queued jobs, the highest starts first. It stops no running job."""
 
     @model_validator(mode="after")
     def _has_teacher(self) -> Self:

@@ -39,6 +39,10 @@ def _sqlite_clock(*_: Any, **__: Any) -> str:
     return "((julianday('now') - 2440587.5) * 86400)"
 
 
+def clock(session: Session) -> float:
+    return session.scalars(select(Clock())).one()
+
+
 class Database:
     def __init__(self, settings: Settings) -> None:
         is_sqlite = settings.database.drivername == "sqlite"

@@ -6,7 +6,7 @@ from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from hkd.resources import Dataset, DatasetSummary, Page
-from hkd_store import folders, leases, subjects, tasks
+from hkd_store import folders, leases, pages, quotas, subjects, tasks
 from hkd_store.folders import Written
 from hkd_store.leases import Lease
 from hkd_store.store import Store
@@ -35,6 +35,7 @@ def add_upload(
         row.fingerprint = fingerprint
         if twin is None:
             row.upload = folders.keep(session, upload)
+            quotas.check_storage(session, project, "body")
         else:
             row.folder, row.digest, row.summary = twin.folder, twin.digest, twin.summary
             row.images_read = twin.images_read
@@ -45,6 +46,7 @@ def add_upload(
 def add_source(store: Store, project: str, name: str | None, source: str) -> Dataset:
     with store.database.write() as session:
         row, _ = _add(store, session, project, name)
+        quotas.check_storage(session, project, "source", more=1)
         row.source = source
         return show(row)
 
@@ -68,7 +70,8 @@ def get(store: Store, project: str, id: str) -> Dataset:
 
 def page(store: Store, project: str, after: str | None, limit: int) -> Page[Dataset]:
     with store.database.read() as session:
-        return subjects.page(session, DatasetRow, show, project, after, limit)
+        rows, following = pages.newest_first(session, DatasetRow, after, limit, project=project)
+        return Page(items=[show(row) for row in rows], next=following)
 
 
 def delete(store: Store, project: str, id: str) -> None:
@@ -114,6 +117,9 @@ def publish(store: Store, lease: Lease, shards: Written, summary: DatasetSummary
         row.digest, row.summary = summary.digest, document
         row.images_read = max(row.images_read, sum(summary.splits.values()))
         tasks.succeed(session, task)
+        if twin is None:
+            # Last, once the archive no longer counts.
+            quotas.check_storage(session, lease.project, "dataset")
 
 
 def _with_digest(session: Session, project: str, digest: str) -> list[DatasetRow]:

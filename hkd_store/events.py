@@ -10,7 +10,7 @@ from sqlalchemy import Text, bindparam, cast, delete, func, select
 from sqlalchemy.orm import Session
 
 from hkd.resources import Job, Measurement
-from hkd_store import subjects
+from hkd_store import subjects, waits
 from hkd_store.store import Store
 from hkd_store.tables import Document, EventRow, JobRow
 
@@ -49,18 +49,34 @@ _HEADS = select(JobRow.project, JobRow.id, JobRow.last_event, JobRow.finished_at
 )
 
 
-def show_job(job: JobRow) -> Job:
-    return Job.model_validate(job, from_attributes=True)
+def show_jobs(session: Session, jobs: Sequence[JobRow]) -> list[Job]:
+    """The jobs are of one project."""
+    reasons = waits.explain(session, [job.task_id for job in jobs if job.status == "queued"])
+    shown = [Job.model_validate(job, from_attributes=True) for job in jobs]
+    for job, row in zip(shown, jobs, strict=True):
+        job.waiting_for = reasons.get(row.task_id)
+    return shown
 
 
-def add_status(session: Session, job: JobRow, *, progress_only: bool = False) -> None:
+def show_job(session: Session, job: JobRow) -> Job:
+    return show_jobs(session, [job])[0]
+
+
+def add_status(session: Session, job: JobRow, *, progress_only: bool = False) -> Job:
     """Only the latest progress is kept: a day of training would leave 86,400 copies of the job."""
     if job.progress_event is not None:
-        session.execute(
-            delete(EventRow).filter_by(project=job.project, job_id=job.id, seq=job.progress_event)
-        )
-    _add(session, job, "status", show_job(job).model_dump(mode="json"))
+        _remove(session, job, job.progress_event)
+    shown = show_job(session, job)
+    _add(session, job, "status", shown.model_dump(mode="json"))
     job.progress_event = job.last_event if progress_only else None
+    return shown
+
+
+def reopen(session: Session, job: JobRow) -> None:
+    """Readers stop at a final status, so a line of the log takes the place of this job's."""
+    _remove(session, job, job.last_event)
+    ending = f"failed. {job.error['message']}" if job.error else "was cancelled."
+    add_log(session, job, f"Resumed after it {ending}")
 
 
 def add_log(session: Session, job: JobRow, message: str) -> None:
@@ -96,6 +112,10 @@ def _add(
             data=data,
         )
     )
+
+
+def _remove(session: Session, job: JobRow, seq: int) -> None:
+    session.execute(delete(EventRow).filter_by(project=job.project, job_id=job.id, seq=seq))
 
 
 def metrics_json(store: Store, cursor: Cursor, limit: int) -> str:

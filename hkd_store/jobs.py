@@ -1,18 +1,19 @@
 """What users do with jobs."""
 
 from sqlalchemy import select
-from sqlalchemy.orm import load_only
+from sqlalchemy.orm import Session, load_only
 
-from hkd.errors import Conflict, NotFound, listing
+from hkd.errors import Conflict, InvalidInput, NotFound, listing
 from hkd.resources import Artifact, Job, JobStatus, Page
 from hkd.spec import JobSpec, parse_spec
-from hkd_store import events, folders, inputs, subjects, tasks
+from hkd_store import events, folders, inputs, pages, quotas, subjects, tasks, workers
 from hkd_store.events import show_job
 from hkd_store.store import Store
 from hkd_store.tables import JobRow, new_id
 
 # The rest of a row can be far larger: it names each of the student's classes.
-_SHOWN = [load_only(*(getattr(JobRow, name) for name in Job.model_fields))]
+_FIELDS = [name for name in Job.model_fields if hasattr(JobRow, name)]
+_SHOWN = [load_only(JobRow.task_id, *(getattr(JobRow, name) for name in _FIELDS))]
 
 
 def submit(store: Store, project: str, spec: JobSpec, idempotency_key: str | None = None) -> Job:
@@ -26,14 +27,27 @@ def submit(store: Store, project: str, spec: JobSpec, idempotency_key: str | Non
                     f"Idempotency-Key: it was used for {earlier.id}, which has another spec. "
                     "Use a new key for a new job.",
                 )
-            return show_job(earlier)
+            return show_job(session, earlier)
         named = inputs.gather(session, project, spec)
         resolved = named.resolve(spec)
+        named.check_published(resolved, store.settings.allowed_weights)
+        devices = spec.training.devices
+        _admit(store, session, project, devices)
         id = new_id("job")
+        task = tasks.add(
+            session,
+            project,
+            "train",
+            id,
+            store.scope,
+            named.task_ids,
+            priority=spec.priority,
+            devices=devices,
+        )
         job = JobRow(
             project=project,
             id=id,
-            task_id=tasks.add(session, project, "train", id, store.scope, named.task_ids).id,
+            task_id=task.id,
             status="queued",
             dataset_id=spec.dataset,
             idempotency_key=idempotency_key,
@@ -42,13 +56,22 @@ def submit(store: Store, project: str, spec: JobSpec, idempotency_key: str | Non
         )
         session.add(job)
         session.flush()
-        events.add_status(session, job)
-        return show_job(job)
+        return events.add_status(session, job)
+
+
+def _admit(store: Store, session: Session, project: str, devices: int) -> None:
+    quotas.check_queue(session, project)
+    quotas.check_storage(session, project, "job", more=1)
+    # No other worker will ever join an embedded service.
+    if store.scope and devices > (most := workers.most_devices(session).get(store.scope, devices)):
+        raise InvalidInput(
+            "invalid_spec", f"training.devices: this machine has only {most}. Ask for no more."
+        )
 
 
 def get(store: Store, project: str, id: str) -> Job:
     with store.database.read() as session:
-        return show_job(subjects.find(session, JobRow, project, id))
+        return show_job(session, subjects.find(session, JobRow, project, id))
 
 
 def page(
@@ -59,12 +82,18 @@ def page(
     status: JobStatus | None = None,
     dataset: str | None = None,
 ) -> Page[Job]:
-    filters = [(JobRow.status, status), (JobRow.dataset_id, dataset)]
-    conditions = [column == value for column, value in filters if value is not None]
     with store.database.read() as session:
-        return subjects.page(
-            session, JobRow, show_job, project, after, limit, *conditions, options=_SHOWN
+        rows, following = pages.newest_first(
+            session,
+            JobRow,
+            after,
+            limit,
+            _SHOWN,
+            project=project,
+            status=status,
+            dataset_id=dataset,
         )
+        return Page(items=events.show_jobs(session, rows), next=following)
 
 
 def cancel(store: Store, project: str, id: str) -> Job:
@@ -73,10 +102,54 @@ def cancel(store: Store, project: str, id: str) -> Job:
         if task.state in tasks.LIVE:
             tasks.cancel(session, task)
         elif job.status != "cancelled":
-            raise Conflict(
-                "job_finished", f"id: {id} has already {job.status}, so there is nothing to cancel."
-            )
-        return show_job(job)
+            raise _finished(job, "cancel")
+        return show_job(session, job)
+
+
+def pause(store: Store, project: str, id: str) -> Job:
+    """A running job keeps its lease until it has saved a checkpoint, and may yet end instead."""
+    with store.database.write() as session:
+        job, task = subjects.find_locked(session, JobRow, project, id)
+        if task.state not in tasks.LIVE:
+            raise _finished(job, "pause")
+        if task.state == "running":
+            _set_pausing(session, job, True)
+        elif task.state != "paused":
+            tasks.pause(session, task, job)
+        return show_job(session, job)
+
+
+def resume(store: Store, project: str, id: str) -> Job:
+    with store.database.write() as session:
+        job, task = subjects.find_locked(session, JobRow, project, id)
+        if task.state == "succeeded":
+            raise _finished(job, "resume")
+        if task.state in ("paused", "failed", "cancelled"):
+            _admit(store, session, project, task.devices)
+            try:
+                tasks.resume(session, task, job, store.scope)
+            except NotFound as error:
+                raise Conflict(
+                    "input_deleted",
+                    f"id: {id} cannot resume, since something that it needs was deleted. "
+                    f"Submit a new job. {error.message}",
+                ) from None
+        else:
+            _set_pausing(session, job, False)
+        return show_job(session, job)
+
+
+def _set_pausing(session: Session, job: JobRow, pausing: bool) -> None:
+    if job.pausing != pausing:
+        job.pausing = pausing
+        events.add_status(session, job)
+
+
+def _finished(job: JobRow, action: str) -> Conflict:
+    return Conflict(
+        "job_finished",
+        f"id: {job.id} has ended with the status {job.status}, so there is nothing to {action}.",
+    )
 
 
 def delete(store: Store, project: str, id: str) -> None:

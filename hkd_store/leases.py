@@ -8,8 +8,8 @@ from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from hkd.resources import Failure
-from hkd_store import events, folders, subjects, tasks
-from hkd_store.database import Clock
+from hkd_store import events, folders, subjects, tasks, turns
+from hkd_store.database import Clock, clock
 from hkd_store.store import Store
 from hkd_store.tables import JobRow, Kind, Lane, TaskRow, now
 
@@ -27,7 +27,6 @@ class Lease:
     project: str
     kind: Kind
     subject: str
-    crashes: int
 
     @property
     def key(self) -> tuple[str, str]:
@@ -35,42 +34,46 @@ class Lease:
         return self.project, self.subject
 
 
-def claim(store: Store, lane: Lane, worker: str) -> Lease | None:
-    """Lease the oldest task of the lane that is queued, or whose lease has expired."""
-    while lease := _claim_next(store, lane, worker):
-        if lease.crashes < store.settings.max_crashes:
-            return lease
-        try:
-            fail(store, lease, _crashed(lease.crashes, VANISHED))
-        except LeaseLost:
-            continue
+def claim(store: Store, lane: Lane, worker: str, devices: int = 1) -> Lease | None:
+    """Lease the task whose turn it is, of those that a worker with `devices` can run."""
+    _take_back_expired(store, lane)
+    offer = turns.Offer(lane, store.scope, devices)
+    with store.database.read() as session:
+        projects = turns.projects_in_order(session, offer)
+    for project, is_limited in projects:
+        # One transaction each, so that no claim holds two projects' locks.
+        with store.database.write() as session:
+            if task := turns.lock_next(session, offer, project, is_limited):
+                return _lease(store, session, task, worker)
     return None
 
 
-def _claim_next(store: Store, lane: Lane, worker: str) -> Lease | None:
-    with store.database.write() as session:
-        task = session.scalar(
-            select(TaskRow)
-            .filter_by(lane=lane, scope=store.scope)
-            .where(TaskRow.claimable_at.is_not(None), TaskRow.claimable_at <= Clock())
-            .order_by(TaskRow.created_at)
-            .limit(1)
-            .with_for_update(skip_locked=True, key_share=True)
-        )
-        if task is None:
-            return None
-        expired = task.state == "running"
-        task.crashes += expired
-        task.state, task.worker, task.fence = "running", worker, task.fence + 1
-        _extend(store, session, task)
-        folders.drop_staged(session, task.id)
-        if isinstance(job := subjects.of_task(session, task), JobRow):
-            if expired:
-                events.add_log(session, job, f"Attempt {job.attempt} ended. {VANISHED}")
-            job.status, job.attempt = "running", job.attempt + 1
-            job.phase, job.started_at = "preparing", job.started_at or now()
-            events.add_status(session, job)
-        return Lease(task.id, task.fence, task.project, task.kind, task.subject, task.crashes)
+def _take_back_expired(store: Store, lane: Lane) -> None:
+    """Whether or not this worker could run them: their own may never return."""
+    expired = (
+        select(TaskRow)
+        .filter_by(state="running", lane=lane, scope=store.scope)
+        .where(TaskRow.claimable_at <= Clock())
+    )
+    with store.database.read() as session:
+        found = session.scalars(expired).all()
+    for seen in found:
+        with store.database.write() as session:
+            subjects.lock_project(session, seen.project)
+            still = expired.filter_by(id=seen.id).with_for_update(skip_locked=True, key_share=True)
+            if task := session.scalar(still):
+                _hand_back(store, session, task, VANISHED, crashed=True)
+
+
+def _lease(store: Store, session: Session, task: TaskRow, worker: str) -> Lease:
+    claimed_at = clock(session)
+    task.state, task.worker, task.fence = "running", worker, task.fence + 1
+    task.claimed_at, task.claimable_at = claimed_at, claimed_at + store.settings.lease_seconds
+    if isinstance(job := subjects.of_task(session, task), JobRow):
+        job.status, job.attempt = "running", job.attempt + 1
+        job.phase, job.started_at = "preparing", job.started_at or now()
+        events.add_status(session, job)
+    return Lease(task.id, task.fence, task.project, task.kind, task.subject)
 
 
 @contextmanager
@@ -91,9 +94,11 @@ def held(
         yield session, task
 
 
-def renew(store: Store, lease: Lease) -> None:
+def renew(store: Store, lease: Lease) -> bool:
+    """Returns whether the task has been asked to pause."""
     with held(store, lease) as (session, task):
-        _extend(store, session, task)
+        task.claimable_at = clock(session) + store.settings.lease_seconds
+        return bool(session.scalar(select(JobRow.pausing).filter_by(task_id=task.id)))
 
 
 def stage(store: Store, lease: Lease, label: str) -> str:
@@ -109,17 +114,27 @@ def fail(store: Store, lease: Lease, failure: Failure) -> None:
 
 
 def hand_back(store: Store, lease: Lease, cause: str, *, crashed: bool) -> None:
-    """Queue the task again, unless it has now crashed too often. `cause` is a sentence."""
+    """Queue the task again, unless it is to pause or crashed too often. `cause` is a sentence."""
     with held(store, lease, lock_project=True) as (session, task):
-        task.crashes += crashed
-        if task.crashes >= store.settings.max_crashes:
-            tasks.fail(session, task, _crashed(task.crashes, cause))
-            return
-        tasks.enqueue(task)
-        folders.drop_staged(session, task.id)
-        if isinstance(job := subjects.of_task(session, task), JobRow):
-            job.status, job.progress = "queued", job.progress | {"eta_seconds": None}
-            events.add_log(session, job, f"Attempt {job.attempt} ended. {cause}")
+        _hand_back(store, session, task, cause, crashed=crashed)
+
+
+def _hand_back(store: Store, session: Session, task: TaskRow, cause: str, *, crashed: bool) -> None:
+    if crashed:
+        task.crashes += 1
+        tasks.tally(session, task, "crashed")
+    if task.crashes >= store.settings.max_crashes:
+        message = f"It crashed {task.crashes} times in a row. {cause}"
+        tasks.fail(session, task, Failure(code="crashed", message=message))
+        return
+    tasks.enqueue(task)
+    folders.drop_staged(session, task.id)
+    if isinstance(job := subjects.of_task(session, task), JobRow):
+        job.status, job.progress = "queued", job.progress | {"eta_seconds": None}
+        events.add_log(session, job, f"Attempt {job.attempt} ended. {cause}")
+        if job.pausing:
+            tasks.pause(session, task, job)
+        else:
             events.add_status(session, job)
 
 
@@ -136,11 +151,3 @@ def cancel_scope(store: Store, scope: str) -> None:
             subjects.lock_project(session, project)
             if session.execute(live.filter_by(id=task_id)).first():
                 tasks.cancel(session, subjects.lock_task(session, task_id))
-
-
-def _extend(store: Store, session: Session, task: TaskRow) -> None:
-    task.claimable_at = session.scalars(select(Clock())).one() + store.settings.lease_seconds
-
-
-def _crashed(crashes: int, cause: str) -> Failure:
-    return Failure(code="crashed", message=f"It crashed {crashes} times in a row. {cause}")

@@ -5,24 +5,32 @@ from typing import TextIO
 
 import structlog
 
+from hkd_store.settings import Settings
 
-def configure_logs(level: str, stream: TextIO) -> None:
+
+def configure_logs(settings: Settings, stream: TextIO) -> None:
     stamps: list[structlog.typing.Processor] = [
+        structlog.contextvars.merge_contextvars,
         structlog.stdlib.add_log_level,
         structlog.processors.TimeStamper(fmt="iso"),
+        # The renderers' own tracebacks print local variables, which may hold a key.
+        structlog.processors.format_exc_info,
     ]
     structlog.configure(
         processors=[*stamps, structlog.stdlib.ProcessorFormatter.wrap_for_formatter],
         logger_factory=structlog.stdlib.LoggerFactory(),
     )
-    # The default traceback prints local variables, which may hold a key.
-    renderer = structlog.dev.ConsoleRenderer(
-        colors=stream.isatty(), exception_formatter=structlog.dev.plain_traceback
+    renderer: structlog.typing.Processor = (
+        structlog.processors.JSONRenderer()
+        if settings.log_format == "json"
+        else structlog.dev.ConsoleRenderer(
+            colors=stream.isatty(), exception_formatter=structlog.dev.plain_traceback
+        )
     )
     handler = logging.StreamHandler(stream)
     handler.setFormatter(
         structlog.stdlib.ProcessorFormatter(processor=renderer, foreign_pre_chain=stamps)
     )
-    logging.basicConfig(level=level.upper(), handlers=[handler], force=True)
-    for talkative in ("alembic", "celery", "httpx", "kombu", "uvicorn.error"):
+    logging.basicConfig(level=settings.log_level.upper(), handlers=[handler], force=True)
+    for talkative in ("alembic", "celery", "httpcore", "httpx", "kombu", "uvicorn.error"):
         logging.getLogger(talkative).setLevel(logging.WARNING)

@@ -1,7 +1,7 @@
 """Weights that users upload."""
 
 from hkd.resources import Model, Page, WeightsInfo
-from hkd_store import folders, leases, subjects, tasks
+from hkd_store import folders, leases, pages, quotas, subjects, tasks
 from hkd_store.folders import Written
 from hkd_store.leases import Lease
 from hkd_store.store import Store
@@ -30,6 +30,7 @@ def add(store: Store, project: str, name: str | None, info: WeightsInfo, upload:
         )
         session.add(row)
         session.flush()
+        quotas.check_storage(session, project, "body")
         return show(row)
 
 
@@ -40,7 +41,8 @@ def get(store: Store, project: str, id: str) -> Model:
 
 def page(store: Store, project: str, after: str | None, limit: int) -> Page[Model]:
     with store.database.read() as session:
-        return subjects.page(session, ModelRow, show, project, after, limit)
+        rows, following = pages.newest_first(session, ModelRow, after, limit, project=project)
+        return Page(items=[show(row) for row in rows], next=following)
 
 
 def delete(store: Store, project: str, id: str) -> None:

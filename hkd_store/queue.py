@@ -22,6 +22,9 @@ class InProcessQueue:
     def wake(self) -> None:
         self._woken.set()
 
+    def answers(self) -> bool:
+        return True
+
     def listen(self, on_wake: Callable[[], None], name: str) -> None:
         while self._woken.wait():
             self._woken.clear()
@@ -66,6 +69,14 @@ class CeleryQueue:
             self._app.send_task(WAKE, expires=60, ignore_result=True)
         except Exception as error:  # Each transport raises its own driver's errors.
             log.warning("broker unreachable; workers will find the task by polling", error=error)
+
+    def answers(self) -> bool:
+        try:
+            with self._app.connection_for_write() as connection:
+                connection.ensure_connection(max_retries=0)
+        except Exception:  # Each transport raises its own driver's errors.
+            return False
+        return True
 
     def listen(self, on_wake: Callable[[], None], name: str) -> None:
         """Run a Celery worker in this thread, for as long as the process lives."""

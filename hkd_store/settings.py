@@ -1,5 +1,6 @@
 """The service's settings, read from `HKD_*` environment variables."""
 
+import re
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, ValidationError, field_validator, model_validator
@@ -20,7 +21,11 @@ class Settings(ClientSettings):
     broker_url: str | None = Field(None, repr=False)
     storage_url: str | None = None
     import_roots: Annotated[list[str], NoDecode] = Field([])
-    """Folders and buckets that a dataset's `source` may lie under, separated by commas."""
+    """Folders and buckets that the default project's sources may lie under."""
+    allowed_weights: Annotated[list[str], NoDecode] = Field(["*"])
+    """Patterns of the published weights that jobs may name, as `architecture.tag`."""
+    webhook_hosts: Annotated[list[str], NoDecode] = Field([])
+    """`host`, for the standard ports, or `host:port`."""
     max_upload_bytes: int = Field(DEFAULT_LIMITS.upload_bytes, gt=0)
     max_unpacked_bytes: int = Field(DEFAULT_LIMITS.unpacked_bytes, gt=0)
     max_files: int = Field(DEFAULT_LIMITS.files, gt=0)
@@ -37,18 +42,26 @@ class Settings(ClientSettings):
     max_crashes: int = Field(3, ge=1)
     """Crashes since its last checkpoint at which a task fails."""
     log_level: Literal["debug", "info", "warning", "error"] = "info"
+    log_format: Literal["text", "json"] = "text"
 
-    @field_validator("import_roots", mode="before")
+    @field_validator("import_roots", "allowed_weights", "webhook_hosts", mode="before")
     @classmethod
-    def _split_roots(cls, roots: Any) -> Any:
-        if isinstance(roots, str):
-            return [root.strip() for root in roots.split(",") if root.strip()]
-        return roots
+    def _split_at_commas(cls, items: Any) -> Any:
+        if isinstance(items, str):
+            return [item.strip() for item in items.split(",") if item.strip()]
+        return items
 
-    @field_validator("log_level", mode="before")
+    @field_validator("webhook_hosts")
     @classmethod
-    def _any_case(cls, level: str) -> str:
-        return level.lower()
+    def _bare_hosts(cls, hosts: list[str]) -> list[str]:
+        if not all(re.fullmatch(r"([\w.-]+|\[[\w:.]+\])(:\d+)?", host, re.ASCII) for host in hosts):
+            raise ValueError("each should be a host or host:port, with no scheme, path or wildcard")
+        return [host.lower() for host in hosts]
+
+    @field_validator("log_level", "log_format", mode="before")
+    @classmethod
+    def _any_case(cls, choice: str) -> str:
+        return choice.lower()
 
     @field_validator("database_url")
     @classmethod

@@ -2,7 +2,6 @@
 
 import fcntl
 import os
-import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib.resources import files
@@ -16,6 +15,7 @@ from sqlalchemy import Connection, NullPool, create_engine, func, select
 from sqlalchemy.exc import OperationalError
 
 from hkd.errors import HkdError
+from hkd_store import keys
 from hkd_store.queue import CeleryQueue
 from hkd_store.settings import Settings
 
@@ -91,7 +91,7 @@ def api_key(settings: Settings) -> str:
     with _locked_home(settings):
         settings.key_file.touch(mode=0o600)
         if not (key := settings.key_file.read_text().strip()):
-            key = f"hkd_{secrets.token_urlsafe(32)}"
+            key = keys.generate()
             settings.key_file.chmod(0o600)
             settings.key_file.write_text(f"{key}\n")
         return key

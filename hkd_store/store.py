@@ -1,9 +1,18 @@
 """The three things that the API and the workers share."""
 
+import secrets
+
 from hkd_store.database import Database
 from hkd_store.queue import CeleryQueue, InProcessQueue
 from hkd_store.settings import IN_PROCESS, Settings
 from hkd_store.storage import Storage
+
+EMBEDDED = "embedded-"
+
+
+def new_scope() -> str:
+    """A scope for an embedded service. Its worker takes the same name."""
+    return f"{EMBEDDED}{secrets.token_hex(8)}"
 
 
 class Store:

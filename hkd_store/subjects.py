@@ -1,15 +1,11 @@
-"""Finding, listing and locking datasets, models and jobs."""
+"""Finding and locking datasets, models and jobs."""
 
 import re
-from collections.abc import Callable, Sequence
 from typing import TypeVar
 
-from sqlalchemy import ColumnElement, select
 from sqlalchemy.orm import Session
-from sqlalchemy.orm.interfaces import ORMOption
 
 from hkd.errors import NotFound
-from hkd.resources import Item, Page
 from hkd_store.tables import DatasetRow, JobRow, Kind, ModelRow, ProjectRow, Subject, TaskRow
 
 Row = TypeVar("Row", bound=Subject)
@@ -22,12 +18,13 @@ _TABLES: dict[Kind, type[Subject]] = {
 }
 
 
-def lock_project(session: Session, project: str) -> None:
+def lock_project(session: Session, project: str) -> ProjectRow:
     """Taken first by whatever adds, ends or deletes work, so that none of those can race.
 
-    Claims, renewals and progress do without it. The order of locks is project, task, subject.
+    Renewals and progress do without it, and so do claims unless running jobs are limited. The
+    order of locks is project, task, subject.
     """
-    session.get_one(ProjectRow, project, with_for_update={"key_share": True})
+    return session.get_one(ProjectRow, project, with_for_update={"key_share": True})
 
 
 def lock_task(session: Session, task_id: int) -> TaskRow:
@@ -57,24 +54,3 @@ def find_locked(session: Session, table: type[Row], project: str, id: str) -> tu
     task = lock_task(session, row.task_id)
     session.refresh(row)
     return row, task
-
-
-def page(
-    session: Session,
-    table: type[Row],
-    show: Callable[[Row], Item],
-    project: str,
-    after: str | None,
-    limit: int,
-    *conditions: ColumnElement[bool],
-    options: Sequence[ORMOption] = (),
-) -> Page[Item]:
-    """Newest first."""
-    query = select(table).options(*options).where(table.project == project, *conditions)
-    if after is not None:
-        query = query.where(table.id < after)
-    rows = session.scalars(query.order_by(table.id.desc()).limit(limit + 1)).all()
-    return Page(
-        items=[show(row) for row in rows[:limit]],
-        next=rows[limit - 1].id if len(rows) > limit else None,
-    )

@@ -19,17 +19,20 @@ from sqlalchemy import (
     Text,
     TypeDecorator,
     UniqueConstraint,
+    false,
     text,
 )
 from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column
 
 from hkd.resources import JobStatus, Phase, UploadStatus
+from hkd.team import DeliveryStatus
 
 DEFAULT_PROJECT = "default"
 
 Kind = Literal["ingest", "check_model", "train"]
 Lane = Literal["light", "training"]
-TaskState = Literal["waiting", "queued", "running", "succeeded", "failed", "cancelled"]
+TaskState = Literal["waiting", "queued", "running", "paused", "succeeded", "failed", "cancelled"]
+Outcome = Literal["succeeded", "failed", "cancelled", "crashed"]
 Document = dict[str, Any]
 
 # SQLite numbers only a column declared INTEGER, which has 64 bits there.
@@ -73,6 +76,7 @@ class Table(DeclarativeBase):
         Literal: Text,
         Document: JSON(none_as_null=True),
         list[Document]: JSON(none_as_null=True),
+        list[str]: JSON(none_as_null=True),
     }
 
 
@@ -80,7 +84,36 @@ class ProjectRow(Table):
     __tablename__ = "projects"
 
     id: Mapped[str] = mapped_column(primary_key=True)
+    max_running_jobs: Mapped[int | None]
+    max_queued_jobs: Mapped[int | None]
+    max_stored_bytes: Mapped[int | None]
+    import_roots: Mapped[list[str] | None]
     created_at: Mapped[datetime] = mapped_column(default=now)
+
+
+class KeyRow(Table):
+    __tablename__ = "keys"
+
+    id: Mapped[str] = mapped_column(primary_key=True)
+    project: Mapped[str] = mapped_column(ForeignKey("projects.id"))
+    name: Mapped[str]
+    digest: Mapped[str] = mapped_column(unique=True)
+    created_at: Mapped[datetime] = mapped_column(default=now)
+    revoked_at: Mapped[datetime | None]
+
+
+class WorkerRow(Table):
+    __tablename__ = "workers"
+
+    name: Mapped[str] = mapped_column(primary_key=True)
+    scope: Mapped[str]
+    host: Mapped[str]
+    version: Mapped[str]
+    devices: Mapped[int]
+    gpus: Mapped[list[str]]
+    alive_until: Mapped[float]
+    """By `Clock`."""
+    started_at: Mapped[datetime]
 
 
 class TaskRow(Table):
@@ -93,10 +126,14 @@ class TaskRow(Table):
             "ix_tasks_claimable",
             "lane",
             "scope",
-            "created_at",
+            "project",
+            "rank",
+            "id",
             postgresql_where=text("claimable_at IS NOT NULL"),
             sqlite_where=text("claimable_at IS NOT NULL"),
         ),
+        Index(None, "state", "project"),
+        Index(None, "project", "lane", "claimed_at"),
         # A reused id would make an old lease good again.
         {"sqlite_autoincrement": True},
     )
@@ -116,7 +153,26 @@ class TaskRow(Table):
     crashes: Mapped[int] = mapped_column(default=0)
     """Since the last checkpoint."""
     worker: Mapped[str | None]
+    rank: Mapped[int] = mapped_column(server_default=text("0"))
+    """Minus the job's priority, so that one ascending index gives the order of claims."""
+    devices: Mapped[int] = mapped_column(server_default=text("1"))
+    queued_at: Mapped[datetime | None]
+    claimed_at: Mapped[float | None]
+    """By `Clock`. A project's latest is its last turn."""
     created_at: Mapped[datetime] = mapped_column(default=now)
+
+
+class TallyRow(Table):
+    """Counts of how tasks and attempts ended. Deleting a task does not lower them."""
+
+    __tablename__ = "tallies"
+
+    project: Mapped[str] = mapped_column(ForeignKey("projects.id"), primary_key=True)
+    kind: Mapped[Kind] = mapped_column(primary_key=True)
+    outcome: Mapped[Outcome] = mapped_column(primary_key=True)
+    code: Mapped[str] = mapped_column(primary_key=True)
+    """A failure's, or empty."""
+    total: Mapped[int]
 
 
 class DependencyRow(Table):
@@ -133,7 +189,7 @@ class FolderRow(Table):
     """A prefix in storage. It is listed here before its first file is written."""
 
     __tablename__ = "folders"
-    __table_args__ = (Index(None, "state", "task_id"),)
+    __table_args__ = (Index(None, "state", "task_id"), Index(None, "project", "state"))
 
     prefix: Mapped[str] = mapped_column(primary_key=True)
     project: Mapped[str] = mapped_column(ForeignKey("projects.id"))
@@ -204,6 +260,7 @@ class JobRow(Subject):
     """The spec as it was submitted."""
     spec: Mapped[Document]
     """The spec with its defaults. It is final once all that the job needs is ready."""
+    pausing: Mapped[bool] = mapped_column(default=False, server_default=false())
     phase: Mapped[Phase | None]
     progress: Mapped[Document] = mapped_column(default=dict)
     attempt: Mapped[int] = mapped_column(default=0)
@@ -249,4 +306,34 @@ class SharedFileRow(Table):
     digest: Mapped[str] = mapped_column(primary_key=True)
     key: Mapped[str] = mapped_column(primary_key=True)
     folder: Mapped[str]
+    created_at: Mapped[datetime] = mapped_column(default=now)
+
+
+class WebhookRow(Table):
+    __tablename__ = "webhooks"
+
+    id: Mapped[str] = mapped_column(primary_key=True)
+    project: Mapped[str] = mapped_column(ForeignKey("projects.id"), index=True)
+    url: Mapped[str]
+    secret: Mapped[str]
+    """Not hashed, since it signs."""
+    created_at: Mapped[datetime] = mapped_column(default=now)
+
+
+class DeliveryRow(Table):
+    """One message to one webhook. It outlives its job."""
+
+    __tablename__ = "deliveries"
+    __table_args__ = (Index(None, "webhook_id", "id"), Index(None, "status", "due_at"))
+
+    id: Mapped[str] = mapped_column(primary_key=True)
+    project: Mapped[str] = mapped_column(ForeignKey("projects.id"))
+    webhook_id: Mapped[str] = mapped_column(ForeignKey("webhooks.id", ondelete="CASCADE"))
+    job_id: Mapped[str]
+    body: Mapped[str]
+    status: Mapped[DeliveryStatus]
+    tries: Mapped[int] = mapped_column(default=0)
+    due_at: Mapped[float]
+    """By `Clock`."""
+    error: Mapped[str | None]
     created_at: Mapped[datetime] = mapped_column(default=now)

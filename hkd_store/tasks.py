@@ -1,4 +1,4 @@
-"""A task's life apart from leases: it is added, waits for what it needs, and ends once.
+"""A task's life apart from leases: it is added, waits for what it needs, pauses and ends.
 
 Callers hold the project's lock, and that of any task they pass.
 """
@@ -12,7 +12,7 @@ from sqlalchemy.orm import Session
 from hkd.errors import Conflict, HkdError, listing
 from hkd.resources import Failure
 from hkd.spec import parse_spec
-from hkd_store import events, folders, inputs, subjects
+from hkd_store import deliveries, events, folders, inputs, subjects
 from hkd_store.tables import (
     DatasetRow,
     DependencyRow,
@@ -20,13 +20,15 @@ from hkd_store.tables import (
     Kind,
     Lane,
     ModelRow,
+    Outcome,
     Subject,
+    TallyRow,
     TaskRow,
     now,
 )
 
 LANES: dict[Kind, Lane] = {"ingest": "light", "check_model": "light", "train": "training"}
-LIVE = ("waiting", "queued", "running")
+LIVE = ("waiting", "queued", "running", "paused")
 
 
 def add(
@@ -36,38 +38,62 @@ def add(
     subject: str,
     scope: str,
     needs: Collection[int] = (),
+    *,
+    priority: int = 0,
+    devices: int = 1,
 ) -> TaskRow:
     task = TaskRow(
-        project=project, kind=kind, subject=subject, lane=LANES[kind], scope=scope, state="waiting"
+        project=project,
+        kind=kind,
+        subject=subject,
+        lane=LANES[kind],
+        scope=scope,
+        state="waiting",
+        rank=-priority,
+        devices=devices,
     )
     session.add(task)
     session.flush()
-    session.add_all(DependencyRow(project=project, task_id=task.id, needs_id=id) for id in needs)
+    _depend(session, task, needs)
     if not _is_blocked(session, task):
         enqueue(task)
     return task
 
 
 def enqueue(task: TaskRow) -> None:
-    task.state, task.claimable_at, task.worker = "queued", 0, None
+    task.state, task.claimable_at, task.worker, task.queued_at = "queued", 0, None, now()
+
+
+def pause(session: Session, task: TaskRow, job: JobRow) -> None:
+    """Of a job that no worker runs. It keeps its hold on what it needs."""
+    task.state, task.claimable_at, task.worker = "paused", None, None
+    job.status, job.pausing = "paused", False
+    events.add_status(session, job)
+
+
+def resume(session: Session, task: TaskRow, job: JobRow, scope: str) -> None:
+    """Of a job that is paused, failed or cancelled."""
+    if task.state != "paused":
+        _depend(session, task, inputs.gather(session, job.project, parse_spec(job.spec)).task_ids)
+        events.reopen(session, job)
+    task.state, task.scope, task.crashes = "waiting", scope, 0
+    job.status, job.error, job.finished_at = "queued", None, None
+    if not _is_blocked(session, task):
+        _release(session, task, job)
+    events.add_status(session, job)
 
 
 def succeed(session: Session, task: TaskRow) -> None:
     _end(session, task, "succeeded")
     for dependant in _waiting_for(session, task):
-        if _is_blocked(session, dependant):
+        if dependant.state == "paused" or _is_blocked(session, dependant):
             continue
         job = session.get_one(JobRow, (dependant.project, dependant.subject))
         try:
-            # Now rather than at its claim, which may be a day of training away.
-            spec = parse_spec(job.request)
-            job.spec = (
-                inputs.gather(session, job.project, spec).resolve(spec).model_dump(mode="json")
-            )
+            _release(session, dependant, job)
         except HkdError as error:
             fail(session, dependant, Failure(code=error.code, message=error.message))
         else:
-            enqueue(dependant)
             events.add_status(session, job)
 
 
@@ -106,6 +132,30 @@ def delete_with_subject(session: Session, task: TaskRow, subject: Subject) -> No
     session.delete(task)
 
 
+def tally(session: Session, task: TaskRow, outcome: Outcome, code: str = "") -> None:
+    key = {"project": task.project, "kind": task.kind, "outcome": outcome, "code": code}
+    if row := session.get(TallyRow, key):
+        row.total += 1
+    else:
+        session.add(TallyRow(**key, total=1))
+
+
+def _depend(session: Session, task: TaskRow, needs: Collection[int]) -> None:
+    session.add_all(
+        DependencyRow(project=task.project, task_id=task.id, needs_id=id) for id in needs
+    )
+
+
+def _release(session: Session, task: TaskRow, job: JobRow) -> None:
+    """Queue a job that has all that it needs."""
+    # Now rather than at its claim, which may be a day of training away. Once it has run, its
+    # checkpoint depends on its defaults.
+    if job.attempt == 0:
+        spec = parse_spec(job.request)
+        job.spec = inputs.gather(session, job.project, spec).resolve(spec).model_dump(mode="json")
+    enqueue(task)
+
+
 def _end(
     session: Session,
     task: TaskRow,
@@ -115,6 +165,7 @@ def _end(
     task.state, task.claimable_at = state, None
     session.execute(delete(DependencyRow).filter_by(task_id=task.id))
     folders.drop_staged(session, task.id)
+    tally(session, task, state, failure.code if failure else "")
     subject = subjects.of_task(session, task)
     subject.error = failure.model_dump() if failure else None
     if isinstance(subject, DatasetRow | ModelRow):
@@ -122,9 +173,9 @@ def _end(
         folders.drop(session, subject.upload)
         subject.upload = None
     elif isinstance(subject, JobRow):
-        subject.status, subject.finished_at = state, now()
+        subject.status, subject.pausing, subject.finished_at = state, False, now()
         subject.progress = subject.progress | {"eta_seconds": None}
-        events.add_status(session, subject)
+        deliveries.announce(session, task.project, events.add_status(session, subject))
     return subject
 
 
@@ -141,6 +192,6 @@ def _waiting_for(session: Session, task: TaskRow) -> list[TaskRow]:
     query = (
         select(TaskRow)
         .join(DependencyRow, DependencyRow.task_id == TaskRow.id)
-        .where(DependencyRow.needs_id == task.id, TaskRow.state == "waiting")
+        .where(DependencyRow.needs_id == task.id, TaskRow.state.in_(("waiting", "paused")))
     )
     return list(session.scalars(query))

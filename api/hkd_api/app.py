@@ -5,13 +5,44 @@ from typing import Any
 
 from fastapi import Depends, FastAPI
 
-from hkd_api import artifacts, catalogue, datasets, events, health, jobs, models, problems
-from hkd_api.dependencies import authenticate, refuse_unknown_parameters
+from hkd_api import (
+    artifacts,
+    catalogue,
+    courier,
+    datasets,
+    events,
+    health,
+    jobs,
+    keys,
+    metrics,
+    models,
+    problems,
+    projects,
+    webhooks,
+    workers,
+)
+from hkd_api.callers import authenticate
+from hkd_api.dependencies import refuse_unknown_parameters
 from hkd_api.streams import Streams
 from hkd_store.store import Store
 
+RESOURCES = (
+    datasets,
+    models,
+    jobs,
+    events,
+    artifacts,
+    catalogue,
+    webhooks,
+    projects,
+    keys,
+    workers,
+    metrics,
+)
+
 
 def create_app(store: Store, key: str) -> FastAPI:
+    """`key` is the administrator's."""
     content = {problems.MEDIA_TYPE: {"schema": problems.Problem.model_json_schema()}}
     errors: dict[int | str, dict[str, Any]] = {
         "4XX": {"description": "Refused", "content": content},
@@ -23,12 +54,13 @@ def create_app(store: Store, key: str) -> FastAPI:
         version=version("hkd"),
         redoc_url=None,
         responses=errors,
+        lifespan=lambda _: courier.delivering(store),
         generate_unique_id_function=lambda route: route.name,
     )
     app.state.store, app.state.key, app.state.streams = store, key, Streams(store)
     problems.install(app)
     app.include_router(health.router)
     guards = [Depends(authenticate), Depends(refuse_unknown_parameters)]
-    for routes in (datasets, models, jobs, events, artifacts, catalogue):
+    for routes in RESOURCES:
         app.include_router(routes.router, dependencies=guards)
     return app

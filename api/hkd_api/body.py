@@ -6,13 +6,14 @@ from collections import deque
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 from fastapi import Request
 from fastapi.concurrency import run_in_threadpool
+from pydantic import BaseModel, ValidationError
 
 from hkd.errors import InvalidInput, TooLarge
-from hkd_store import folders
+from hkd_store import folders, quotas
 from hkd_store.folders import Written
 from hkd_store.store import Store
 
@@ -22,6 +23,14 @@ CHUNK_BYTES = 2**20
 # Enough for the directory of a zip with some 30,000 files.
 TAIL_CHUNKS = 4
 BINARY = {"application/octet-stream": {"schema": {"type": "string", "format": "binary"}}}
+
+Fields = TypeVar("Fields", bound=BaseModel)
+
+
+def takes(fields: type[BaseModel]) -> dict[str, Any]:
+    """For `openapi_extra`: FastAPI does not know of a body that `Body` reads."""
+    content = {"application/json": {"schema": fields.model_json_schema()}}
+    return {"requestBody": {"required": True, "content": content}}
 
 
 class Body:
@@ -50,6 +59,18 @@ class Body:
         except (ValueError, RecursionError) as error:
             raise InvalidInput("invalid_json", f"body: it is not JSON. {error}.") from None
 
+    async def parse(self, fields: type[Fields]) -> Fields:
+        try:
+            return fields.model_validate(await self.json())
+        except ValidationError as error:
+            faults = " ".join(
+                f"{'.'.join(map(str, fault['loc'])) or 'body'}: "
+                f"{fault['msg'].removeprefix('Value error, ')}."
+                for fault in error.errors()[:10]
+            )
+            known = ", ".join(fields.model_fields)
+            raise InvalidInput("invalid_body", f"{faults} The body takes {known}.") from None
+
 
 @dataclass(frozen=True)
 class Upload:
@@ -70,16 +91,23 @@ async def stored(store: Store, project: str, body: Body) -> AsyncIterator[Upload
     """The body in storage. It is removed again unless the block keeps it."""
     digest, size = hashlib.sha256(), 0
     tail: deque[bytes] = deque(maxlen=TAIL_CHUNKS)
+    room = await run_in_threadpool(quotas.room, store, project)
+
+    def check_room(size: int) -> None:
+        if room is not None and size > room:
+            raise quotas.storage_full(project, "body")
 
     async def chunks() -> AsyncIterator[bytes]:
         nonlocal size
         while chunk := await body.take(CHUNK_BYTES):
             size += len(chunk)
             check_size(store, size)
+            check_room(size)
             digest.update(chunk)
             tail.append(chunk)
             yield chunk
 
+    check_room(body.declared_bytes)
     prefix = await run_in_threadpool(folders.stage_upload, store, project)
     try:
         await store.storage.put_stream(f"{prefix}/{folders.UPLOAD}", chunks())

@@ -4,17 +4,15 @@ from codecs import BOM_UTF8
 
 from fastapi import APIRouter, BackgroundTasks, Request, Response
 from fastapi.concurrency import run_in_threadpool
-from pydantic import ValidationError
 
 from hkd.archives import HEAD_BYTES, container
-from hkd.errors import InvalidInput
 from hkd.resources import Dataset, Page
 from hkd.sources import parse_source
 from hkd.spec import Section
 from hkd_api.body import BINARY, Body, check_size, stored
 from hkd_api.dependencies import After, Label, Limit, Project, TheStore
 from hkd_api.zips import check_zip_tail
-from hkd_store import datasets
+from hkd_store import datasets, projects
 from hkd_store.store import Store
 
 router = APIRouter(prefix="/datasets", tags=["datasets"])
@@ -60,18 +58,10 @@ async def add_dataset(
 
 
 async def _import(store: Store, project: str, name: str | None, body: Body) -> Dataset:
-    try:
-        source = Import.model_validate(await body.json()).source
-    except ValidationError as error:
-        raise InvalidInput(
-            "invalid_body", f'{_faults(error)} The body should be {{"source": ...}} alone.'
-        ) from None
-    await run_in_threadpool(parse_source, source, store.settings.import_roots)
+    source = (await body.parse(Import)).source
+    roots = await run_in_threadpool(projects.import_roots, store, project)
+    await run_in_threadpool(parse_source, source, roots)
     return await run_in_threadpool(datasets.add_source, store, project, name, source)
-
-
-def _faults(error: ValidationError) -> str:
-    return " ".join(f"{fault['loc'][0]}: {fault['msg']}." for fault in error.errors()[:10])
 
 
 @router.get("")
@@ -88,5 +78,5 @@ def get_dataset(store: TheStore, project: Project, id: str) -> Dataset:
 
 @router.delete("/{id}", status_code=204)
 def delete_dataset(store: TheStore, project: Project, id: str) -> None:
-    """Refused while a queued or running job needs it."""
+    """Refused while a job that has not ended needs it."""
     datasets.delete(store, project, id)

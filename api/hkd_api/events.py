@@ -7,6 +7,7 @@ from fastapi.responses import StreamingResponse
 from fastapi.sse import EventSourceResponse
 
 from hkd.resources import Metric, Page
+from hkd_api.callers import TheCaller, while_allowed
 from hkd_api.dependencies import Project, TheStore
 from hkd_api.jobs import get_job
 from hkd_api.reads import read
@@ -41,11 +42,12 @@ async def list_metrics(
     dependencies=[Depends(get_job)],
 )
 async def stream_events(
-    project: Project,
+    store: TheStore,
+    caller: TheCaller,
     id: str,
     request: Request,
     after: Annotated[int, Header(alias="Last-Event-ID", ge=0, le=MAX_SEQ)] = 0,
 ) -> Response:
     """`status`, `metric` and `log` events, until the job ends."""
-    stream = request.app.state.streams.follow(Cursor(project, id, after))
-    return EventSourceResponse(stream, headers=_UNBUFFERED)
+    stream = request.app.state.streams.follow(Cursor(caller.project, id, after))
+    return EventSourceResponse(while_allowed(store, caller, stream), headers=_UNBUFFERED)

@@ -15,7 +15,8 @@ async def check_health() -> dict[str, str]:
 
 @router.get("/readyz")
 def check_readiness(store: TheStore) -> dict[str, str]:
-    """The database and the storage answer. The broker need not: workers also poll."""
+    """503 unless the database and the storage answer. The broker need not: workers also poll."""
     store.database.ping()
     store.storage.ping()
-    return {"status": "ok"}
+    broker = "ok" if store.queue.answers() else "unavailable"
+    return {"status": "ok", "database": "ok", "storage": "ok", "broker": broker}

@@ -68,7 +68,20 @@ def cancel_job(store: TheStore, project: Project, id: str) -> Job:
     return jobs.cancel(store, project, id)
 
 
+@router.post("/{id}/pause")
+def pause_job(store: TheStore, project: Project, id: str) -> Job:
+    """A running job is `pausing` until it has saved a checkpoint."""
+    return jobs.pause(store, project, id)
+
+
+@router.post("/{id}/resume")
+def resume_job(store: TheStore, project: Project, id: str, afterwards: BackgroundTasks) -> Job:
+    """Queue a paused, failed or cancelled job again. It goes on from its last checkpoint."""
+    afterwards.add_task(store.queue.wake)
+    return jobs.resume(store, project, id)
+
+
 @router.delete("/{id}", status_code=204)
 def delete_job(store: TheStore, project: Project, id: str) -> None:
-    """Refused while it is queued or running, or such a job uses its student."""
+    """Refused until it has ended, and while a job that has not ended uses its student."""
     jobs.delete(store, project, id)

@@ -90,5 +90,5 @@ def get_model(store: TheStore, project: Project, id: str) -> Model:
 
 @router.delete("/{id}", status_code=204)
 def delete_model(store: TheStore, project: Project, id: str) -> None:
-    """Refused while a queued or running job needs it."""
+    """Refused while a job that has not ended needs it."""
     models.delete(store, project, id)

@@ -7,8 +7,9 @@ from fastapi import Query
 
 from hkd.catalogue import Architecture
 from hkd.resources import Artifact, MethodInfo, Page
+from hkd.team import Project, Worker
 
-Named = TypeVar("Named", Architecture, Artifact, MethodInfo)
+Named = TypeVar("Named", Architecture, Artifact, MethodInfo, Project, Worker)
 AfterName = Annotated[str, Query(description="`next` of the page before.")]
 
 

@@ -17,6 +17,7 @@ from uvicorn.protocols.http.h11_impl import H11Protocol
 from hkd.errors import HkdError
 from hkd_api.app import create_app
 from hkd_api.problems import problem
+from hkd_api.request_log import RequestLog
 from hkd_store.logs import configure_logs
 from hkd_store.settings import load_settings
 from hkd_store.setup import api_key, migrate
@@ -51,12 +52,12 @@ class Server(uvicorn.Server):
     def __init__(self, store: Store, key: str, *, access_log: bool) -> None:
         self._app = create_app(store, key)
         config = uvicorn.Config(
-            self._app,
+            RequestLog(self._app, quiet=not access_log),
             http=_Protocol,
             h11_max_incomplete_event_size=HEADER_BYTES,
             ws="none",
             log_config=None,
-            access_log=access_log,
+            access_log=False,
             server_header=False,
             timeout_graceful_shutdown=5,
         )
@@ -92,7 +93,7 @@ def url_of(listener: socket.socket) -> str:
 def serve(host: str, port: int, beside: AbstractContextManager[object] | None = None) -> None:
     """Serve until SIGINT or SIGTERM. `beside` is entered once the database is ready."""
     settings = load_settings()
-    configure_logs(settings.log_level, sys.stderr)
+    configure_logs(settings, sys.stderr)
     with listen(host, port) as listener:
         migrate(settings)
         server = Server(Store(settings), api_key(settings), access_log=True)

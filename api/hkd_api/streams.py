@@ -6,7 +6,7 @@ and formatted once for all of them. Nothing is buffered: a slow reader asks agai
 
 import asyncio
 import time
-from collections.abc import AsyncIterator, Collection
+from collections.abc import AsyncGenerator, Collection
 from dataclasses import dataclass, field
 
 from fastapi.sse import KEEPALIVE_COMMENT, format_sse_event
@@ -51,7 +51,7 @@ class Streams:
         self._open = 0
         self._closed = False
 
-    async def follow(self, start: Cursor) -> AsyncIterator[bytes]:
+    async def follow(self, start: Cursor) -> AsyncGenerator[bytes, None]:
         """Server-sent events from `start` until the job ends."""
         news = _News(b"", start, has_more=True)
         self._open += 1

@@ -10,7 +10,7 @@ from typing import Annotated, NoReturn
 
 import typer
 
-from hkd.cli import datasets, distill, jobs, models, service
+from hkd.cli import datasets, distill, jobs, keys, models, projects, service, webhooks, workers
 from hkd.cli.terminal import err, plain
 from hkd.errors import HkdError
 
@@ -27,9 +27,13 @@ app.command()(models.architectures)
 app.command()(service.serve)
 app.command()(service.worker)
 app.command()(service.migrate)
+app.command()(workers.workers)
 app.add_typer(jobs.app, name="jobs")
 app.add_typer(datasets.app, name="datasets")
 app.add_typer(models.app, name="models")
+app.add_typer(projects.app, name="projects")
+app.add_typer(keys.app, name="keys")
+app.add_typer(webhooks.app, name="webhooks")
 
 
 @app.callback(invoke_without_command=True)

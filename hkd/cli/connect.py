@@ -11,6 +11,6 @@ def is_embedded() -> bool:
     return ClientSettings().url is None
 
 
-def connect(*, trains: bool = False) -> AbstractContextManager[Client]:
+def connect(*, works: bool = True, trains: bool = False) -> AbstractContextManager[Client]:
     """The service at `HKD_URL`, else one on this machine's `HKD_HOME` for the duration."""
-    return embedded_service(trains=trains) if is_embedded() else Client()
+    return embedded_service(works=works, trains=trains) if is_embedded() else Client()

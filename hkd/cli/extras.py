@@ -7,7 +7,7 @@ from hkd.errors import HkdError
 _STORE = ("alembic", "celery", "obstore", "sqlalchemy", "structlog")
 _MODULES = {
     "store": _STORE,
-    "api": (*_STORE, "fastapi", "uvicorn"),
+    "api": (*_STORE, "fastapi", "prometheus_client", "standardwebhooks", "uvicorn"),
     "worker": (*_STORE, "onnxruntime", "onnxscript", "ptwt", "pyarrow", "timm", "torch"),
 }
 

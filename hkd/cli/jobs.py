@@ -7,17 +7,19 @@ from typing import Annotated
 import typer
 
 from hkd.cli import summary
-from hkd.cli.connect import connect
+from hkd.cli.connect import connect, is_embedded
 from hkd.cli.options import JsonOption, passed_on
 from hkd.cli.terminal import moment, note, print_fields, print_json, print_table
 from hkd.cli.watch import watch
+from hkd.client import Client
 from hkd.resources import Job, JobStatus
 
-app = typer.Typer(help="List, follow, cancel, download and delete jobs.")
+app = typer.Typer(help="List, follow, pause, resume, cancel, download and delete jobs.")
 
 JobId = Annotated[str, typer.Argument(metavar="JOB", help="A job's id.")]
 Status = Annotated[JobStatus | None, typer.Option(help="Only jobs with this status.")]
 OnDataset = Annotated[str | None, typer.Option(help="Only jobs on the dataset with this id.")]
+ThenOut = Annotated[Path | None, typer.Option(metavar="DIR", help="Then download it here.")]
 Limit = Annotated[int | None, typer.Option(min=1, help="At most this many.")]
 
 
@@ -49,16 +51,10 @@ def show(job_id: JobId, as_json: JsonOption = False) -> None:
 
 
 @app.command("watch")
-def watch_job(
-    job_id: JobId,
-    out: Annotated[Path | None, typer.Option(metavar="DIR", help="Then download it here.")] = None,
-    as_json: JsonOption = False,
-) -> None:
+def watch_job(job_id: JobId, out: ThenOut = None, as_json: JsonOption = False) -> None:
     """Follow a job until it ends. Ctrl-C leaves it running."""
     with connect() as client:
-        job = watch(client, client.job(job_id))
-        files = client.download(job_id, out) if out else []
-    summary.print_outcome(job, files, as_json)
+        _follow(client, client.job(job_id), out, as_json)
 
 
 @app.command()
@@ -82,13 +78,31 @@ def metrics(job_id: JobId, as_json: JsonOption = False) -> None:
 
 @app.command()
 def cancel(job_id: JobId, as_json: JsonOption = False) -> None:
-    """Stop a job for good."""
+    """Stop a job at once. It keeps its last checkpoint until it is deleted."""
     with connect() as client:
-        job = client.cancel(job_id)
-    if as_json:
-        print_json(job)
-    else:
-        note(f"{job.id} is {'stopping' if job.status == 'running' else job.status}.")
+        _print_change(client.cancel(job_id), as_json)
+
+
+@app.command()
+def pause(job_id: JobId, as_json: JsonOption = False) -> None:
+    """Have a job save a checkpoint and give up its worker."""
+    with connect() as client:
+        _print_change(client.pause(job_id), as_json)
+
+
+@app.command()
+def resume(job_id: JobId, out: ThenOut = None, as_json: JsonOption = False) -> None:
+    """Continue a paused, failed or cancelled job from its last checkpoint.
+
+    With --out, or with no HKD_URL, this follows the job to its end.
+    """
+    with connect(trains=True) as client:
+        job = client.resume(job_id)
+        # An embedded service would cancel the job on its way out.
+        if out or is_embedded():
+            _follow(client, job, out, as_json)
+        else:
+            _print_change(job, as_json)
 
 
 @app.command()
@@ -115,7 +129,23 @@ def delete(job_id: JobId, as_json: JsonOption = False) -> None:
     summary.print_deleted(job_id, as_json)
 
 
+def _follow(client: Client, job: Job, out: Path | None, as_json: bool) -> None:
+    job = watch(client, job)
+    summary.print_outcome(job, client.download(job.id, out) if out else [], as_json)
+
+
+def _print_change(job: Job, as_json: bool) -> None:
+    if as_json:
+        print_json(job)
+    else:
+        note(f"{job.id} is {'pausing' if job.pausing else job.status}.")
+
+
 def _status(job: Job) -> str:
+    if job.waiting_for:
+        return f"queued ({job.waiting_for.reason.replace('_', ' ')})"
+    if job.pausing:
+        return "pausing"
     if job.status != "running" or job.phase is None:
         return job.status
     epoch = f" {job.progress.epoch}/{job.progress.epochs}" if job.progress.epochs else ""
@@ -134,6 +164,7 @@ def _print_job(job: Job, as_json: bool) -> None:
     print_fields(
         id=job.id,
         status=_status(job),
+        waiting=job.waiting_for and job.waiting_for.message,
         error=job.error and job.error.message,
         created=moment(job.created_at),
         dataset=job.spec.dataset,

@@ -25,7 +25,9 @@ def watch(client: Client, job: Job) -> Job:
                 if job.status == "running" and job.phase:
                     _show(stages, job, job.phase, job.progress, values)
                 elif job.status in ("queued", "paused"):
-                    stages.show(job.status)
+                    stages.show(
+                        job.status, detail=job.waiting_for.message if job.waiting_for else ""
+                    )
         return client.wait(job)
 
 

@@ -9,7 +9,9 @@ import timm
 import torch
 
 from tests.support.images import write_folder
+from tests.support.servers import wait_for
 from tests.support.stack import HKD, environment, running
+from tests.support.store import spec_for
 
 TINY = ["--student=test_resnet", "--set=student.pretrained=false", "--set=training.image_size=32"]
 
@@ -86,3 +88,42 @@ def test_ctrl_c_cancels_the_job_of_an_embedded_service(tmp_path):
     # Of the two commands, only the one that trains starts a process for it.
     assert (tmp_path / "home" / "distill.log").read_text().count("keeping a spare process") == 1
     assert f"{job['id']} is cancelled" in command.log.read_text().splitlines()[-1]
+
+
+def test_an_administrator_sets_up_a_project_whose_key_then_works(ask, hkd, monkeypatch):
+    assert hkd("keys", "create", "ana")[0] == 2
+    status, out, err = hkd("keys", "create", "ana", "--project", "vision")
+    key, [listed] = out.strip(), ask("keys", "--project=vision")
+    assert (status, listed["name"], listed["id"] in err) == (0, "ana", True)
+    assert key not in err + hkd("keys")[1]
+    limits = ["--max-running-jobs=2", "--max-stored-bytes=1.5GB", "--import-root=/photos"]
+    assert ask("projects", "set", "vision", *limits)["import_roots"] == ["/photos"]
+    assert "0 of 2" in hkd("projects")[1]
+    project = ask("projects", "set", "vision", "--max-running-jobs=none", "--import-root=none")
+    fields = ("max_running_jobs", "max_stored_bytes", "import_roots")
+    assert [project[field] for field in fields] == [None, 1_500_000_000, []]
+    assert "--max-queued-jobs" in hkd("projects", "set", "vision", "--max-queued-jobs=few")[2]
+    assert "HKD_WEBHOOK_HOSTS" in hkd("webhooks", "create", "http://127.0.0.1/hook")[2]
+    assert wait_for(lambda: ask("workers"))[0]["name"] in hkd("workers")[1]
+
+    with monkeypatch.context() as as_ana:
+        as_ana.setenv("HKD_API_KEY", key)
+        assert ask("projects") == [project]
+        assert "administrator" in hkd("keys")[2]
+    assert "Give its id" in hkd("keys", "revoke", key)[2]
+    ask("keys", "revoke", listed["id"])
+    monkeypatch.setenv("HKD_API_KEY", key)
+    assert "revoked" in hkd("jobs")[2]
+
+
+def test_a_queued_job_says_why_and_is_paused_and_resumed(ask, hkd, embedded_stack, tmp_path):
+    dataset = ask("datasets", "upload", write_folder(tmp_path / "photos"))["id"]
+    ask("projects", "set", "default", "--max-running-jobs=0")
+    job = embedded_stack.http.post("/jobs", json=spec_for(dataset)).json()["id"]
+    try:
+        assert "limit of 0 running" in hkd("jobs", "show", job)[1]
+        statuses = [ask("jobs", action, job)["status"] for action in ("pause", "resume")]
+        assert statuses == ["paused", "queued"]
+    finally:
+        ask("jobs", "cancel", job)
+        ask("projects", "set", "default", "--max-running-jobs=none")

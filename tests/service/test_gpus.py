@@ -1,6 +1,6 @@
 import pytest
 
-from hkd_worker.local import gpus
+from hkd_worker.devices import describe, gpus
 
 
 @pytest.mark.parametrize(
@@ -21,3 +21,15 @@ def test_otherwise_the_driver_is_asked(monkeypatch, tmp_path):
     for script, expected in (("echo 0; echo 1", ["0", "1"]), ("echo no driver; exit 9", [])):
         program.write_text(f"#!/bin/sh\n{script}\n")
         assert gpus() == expected
+
+
+def test_a_worker_offers_its_gpus_or_else_its_cores(monkeypatch, tmp_path):
+    program = tmp_path / "nvidia-smi"
+    program.write_text('#!/bin/sh\necho "Model of $2"\n')
+    program.chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    monkeypatch.setattr("os.sched_getaffinity", lambda _: {0, 4, 5}, raising=False)
+    for visible, offer in (("3,1", (2, ["Model of --id=3", "Model of --id=1"])), ("", (3, []))):
+        monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible)
+        worker = describe("name")
+        assert (worker.devices, worker.gpus) == offer

@@ -72,7 +72,8 @@ def test_an_unknown_id_is_not_found_on_any_route(api, refusal):
     for id in ("job_0", "%00", "caf%C3%A9"):
         for path in ("", "/metrics", "/events", "/artifacts", "/artifacts/student.onnx"):
             refusal(api.get(f"/jobs/{id}{path}"), 404, "job_not_found")
-        refusal(api.post(f"/jobs/{id}/cancel"), 404, "job_not_found")
+        for action in ("cancel", "pause", "resume"):
+            refusal(api.post(f"/jobs/{id}/{action}"), 404, "job_not_found")
         for noun in ("dataset", "model", "job"):
             refusal(api.delete(f"/{noun}s/{id}"), 404, f"{noun}_not_found")
 
@@ -111,9 +112,12 @@ def test_what_a_live_job_needs_cannot_be_deleted(api, store, refusal):
     models.publish(store, check, staged(store, check), WEIGHTS)
     job = submit(store, dataset, teacher=model, student=parent, method="kd")
     needed = [f"/datasets/{dataset}", f"/models/{model}", f"/jobs/{parent}"]
-    for path in needed:
-        assert job in refusal(api.delete(path), 409, "in_use")
-    refusal(api.delete(f"/jobs/{job}"), 409, "job_not_finished")
+    for actions in ([], ["pause"], ["cancel", "resume"]):
+        for action in actions:
+            api.post(f"/jobs/{job}/{action}").raise_for_status()
+        for path in needed:
+            assert job in refusal(api.delete(path), 409, "in_use")
+        refusal(api.delete(f"/jobs/{job}"), 409, "job_not_finished")
     for _ in range(2):
         assert api.post(f"/jobs/{job}/cancel").json()["status"] == "cancelled"
     for path in [*needed, f"/jobs/{job}"]:

@@ -1,15 +1,20 @@
 import subprocess
 
 import pytest
+from alembic import command
 from alembic.autogenerate import compare_metadata
+from alembic.config import Config
 from alembic.runtime.migration import MigrationContext
-from sqlalchemy import text
+from sqlalchemy import MetaData, NullPool, create_engine, text
 
 from hkd.errors import HkdError
+from hkd_store import attempts, census, events, projects
 from hkd_store.settings import load_settings
 from hkd_store.setup import api_key, migrate
-from hkd_store.tables import Table
+from hkd_store.store import Store
+from hkd_store.tables import Table, now
 from tests.support.stack import HKD, environment
+from tests.support.store import PROJECT, claim_job, spec_for
 
 
 def test_migrations_yield_the_declared_schema(store):
@@ -19,9 +24,59 @@ def test_migrations_yield_the_declared_schema(store):
 
 
 def test_every_table_carries_the_project():
-    assert [name for name, table in Table.metadata.tables.items() if "project" not in table.c] == [
-        "projects"
-    ]
+    without = {name for name, table in Table.metadata.tables.items() if "project" not in table.c}
+    assert without == {"projects", "workers"}
+
+
+def test_the_first_schemas_rows_carry_over(settings):
+    settings.home.mkdir()
+    spec = spec_for("ds_1", training={"devices": 2})
+    ours = {"project": PROJECT, "created_at": now()}
+    task = ours | {"scope": "", "fence": 1, "crashes": 0}
+    with create_engine(settings.database, poolclass=NullPool).begin() as connection:
+        config = Config(attributes={"connection": connection})
+        config.set_main_option("script_location", "hkd_migrations:")
+        command.upgrade(config, "0001")
+        old = MetaData()
+        old.reflect(connection)
+
+        def insert(table, **row):
+            return connection.execute(old.tables[table].insert(), row).inserted_primary_key[0]
+
+        ingest = {"kind": "ingest", "subject": "ds_1", "lane": "light", "state": "succeeded"}
+        dataset = {"id": "ds_1", "status": "ready", "images_read": 1, "folder": "default/shards"}
+        insert("datasets", **ours, **dataset, task_id=insert("tasks", **task, **ingest))
+        insert("folders", **ours, prefix="default/shards", state="kept", bytes=7)
+        for id, state, asked in (("job_1", "queued", spec), ("job_2", "running", spec_for("ds_1"))):
+            train = {"kind": "train", "subject": id, "lane": "training", "claimable_at": 0}
+            insert(
+                "jobs",
+                **ours,
+                id=id,
+                task_id=insert("tasks", **task, **train, state=state),
+                status=state,
+                dataset_id="ds_1",
+                request=asked,
+                spec=asked,
+                progress={},
+                attempt=1,
+                artifacts=[],
+                last_event=1,
+                checkpoint=f"default/{id}",
+            )
+            insert("events", **ours, job_id=id, seq=1, type="log", data={"message": "Old."})
+
+    migrate(settings)
+    store = Store(settings)
+    project = projects.get(store, PROJECT)
+    assert (project.stored_bytes, project.queued_jobs, project.max_running_jobs) == (7, 1, None)
+    assert census.take(store).oldest_queued == {(PROJECT, "train"): ours["created_at"]}
+    for id, devices in (("job_2", 1), ("job_1", 2)):
+        start = attempts.start(store, claim_job(store, devices))
+        assert (start.dataset, start.checkpoint) == ("default/shards", f"default/{id}")
+        [tail] = events.tails(store, [events.Cursor(PROJECT, id, 0)]).values()
+        assert "Old." in tail.events[0][2]
+    store.database.engine.dispose()
 
 
 def test_simultaneous_migrations_all_succeed(settings):
@@ -63,6 +118,7 @@ def test_the_key_is_made_once_and_is_private(settings):
         ("HKD_DATABASE_URL", "postgresql://me:secret@127.0.0.1:{port}/db"),
         ("HKD_BROKER_URL", "me:secret@127.0.0.1:{port}"),
         ("HKD_STORAGE_URL", "files"),
+        ("HKD_WEBHOOK_HOSTS", "https://me:secret@127.0.0.1/hook"),
         ("HKD_MAX_FILES", "many"),
         ("HKD_LEASE_SECONDS", "1"),
     ],

@@ -154,6 +154,7 @@ def test_storage_holds_just_what_rows_refer_to_whatever_happens(store):
         lambda: leases.fail(store, recent(claims), Failure(code="bad", message="Bad.")),
         lambda: leases.hand_back(store, recent(claims), "Killed.", crashed=True),
         lambda: jobs.cancel(store, PROJECT, chance.choice(made[jobs])),
+        lambda: chance.choice([jobs.pause, jobs.resume])(store, PROJECT, recent(made[jobs])),
         lambda: (kind := chance.choice(list(made))).delete(
             store, PROJECT, chance.choice(made[kind])
         ),

@@ -18,6 +18,7 @@ import pytest
 from httpx_sse import connect_sse
 from PIL import Image
 
+from hkd import Client
 from hkd_worker.worker import PATIENCE
 from tests.support.images import write_folder, zip_bytes, zip_of
 from tests.support.servers import execute, new_database, wait_for
@@ -167,6 +168,25 @@ def test_ingestion_passes_a_running_job_and_cancel_ends_its_process(stack, photo
     wait_for(lambda: is_gone(child), seconds=15)
     assert stack.http.delete(f"/jobs/{job}").status_code == 204
     wait_for(lambda: not folders_of(stack, job) and not list(stack.home.glob("scratch/*/*")))
+
+
+def test_a_running_job_pauses_at_a_checkpoint_and_goes_on_from_it(postgres_stack, photos):
+    stack = postgres_stack
+    job = submit(stack, post(stack, "/datasets", content=zip_bytes(photos)), training=ENDLESS)
+    first_metric(stack, job)
+    with Client(stack.url, stack.key) as client:
+        [worker] = client.workers()
+        assert [task.subject for task in worker.running] == [job]
+        assert client.pause(job).pausing
+        wait_for(lambda: client.job(job).status == "paused")
+        assert is_gone(child_of(stack, job))
+        *_, last = client.metrics(job)
+        client.resume(job)
+        lines = (data["message"] for kind, data in follow(stack, job) if kind == "log")
+        assert next(line for line in lines if "ended" in line).endswith("It was asked to pause.")
+        resumed = next(line for line in lines if line.startswith("Resuming"))
+        client.cancel(job)
+    assert int(re.search(r"after step ([\d,]+)", resumed)[1].replace(",", "")) >= last.step
 
 
 def test_a_diverging_job_fails_once_and_has_no_artifact(embedded_stack, photos):

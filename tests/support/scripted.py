@@ -2,7 +2,7 @@
 
 import json
 import threading
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 SCORE = {
@@ -22,6 +22,7 @@ class Reply:
     kind: str = "application/json"
     missing: int = 0
     """Bytes that it promises and never sends."""
+    headers: dict = field(default_factory=dict)
 
 
 def job(status="running", **fields):
@@ -46,6 +47,8 @@ class ScriptedService(ThreadingHTTPServer):
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.script = {}
         self.requests = []
+        self.bodies = []
+        self.lock = threading.Lock()
 
     def __enter__(self):
         threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
@@ -61,9 +64,11 @@ class ScriptedService(ThreadingHTTPServer):
 
 class _Handler(BaseHTTPRequestHandler):
     def answer(self):
-        self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
         route = f"{self.command} {self.path.partition('?')[0]}"
-        self.server.requests.append((route, self.headers))
+        with self.server.lock:
+            self.server.requests.append((route, self.headers))
+            self.server.bodies.append(body)
         replies = self.server.script.get(route, [Reply(b"<html>", 404)])
         reply = replies.pop(0) if len(replies) > 1 else replies[0]
         if reply is None:
@@ -73,6 +78,8 @@ class _Handler(BaseHTTPRequestHandler):
         self.send_response(reply.status)
         self.send_header("Content-Type", reply.kind)
         self.send_header("Content-Length", len(reply.body) + reply.missing)
+        for name, value in reply.headers.items():
+            self.send_header(name, value)
         self.end_headers()
         self.wfile.write(reply.body)
 

@@ -5,13 +5,14 @@ from sqlalchemy import select, update
 
 from hkd.resources import Artifact, DatasetSummary, Result, Score, WeightsInfo
 from hkd.spec import parse_spec
-from hkd_store import attempts, datasets, folders, jobs, leases
+from hkd.team import KeyRequest, ProjectSettings, Worker
+from hkd_store import attempts, datasets, folders, jobs, keys, leases, projects, workers
 from hkd_store.folders import Written
 from hkd_store.settings import Settings
 from hkd_store.setup import migrate
 from hkd_store.store import Store
 from hkd_store.tables import DEFAULT_PROJECT as PROJECT
-from hkd_store.tables import FolderRow, TaskRow
+from hkd_store.tables import FolderRow, TaskRow, now
 from tests.support.servers import execute, new_database
 
 CLASSES = ["class_0", "class_1", "class_2"]
@@ -87,8 +88,8 @@ def ingest(store, summary=SUMMARY):
     return lease.subject
 
 
-def ready_dataset(store, sha256="a"):
-    add_dataset(store, sha256)
+def ready_dataset(store, sha256="a", project=PROJECT):
+    add_dataset(store, sha256, project)
     return ingest(store)
 
 
@@ -97,12 +98,12 @@ def spec_for(dataset, **fields):
     return {"dataset": dataset, "student": student, "method": "none", **fields}
 
 
-def submit(store, dataset, **fields):
-    return jobs.submit(store, PROJECT, parse_spec(spec_for(dataset, **fields))).id
+def submit(store, dataset, project=PROJECT, **fields):
+    return jobs.submit(store, project, parse_spec(spec_for(dataset, **fields))).id
 
 
-def claim_job(store):
-    return leases.claim(store, "training", "test")
+def claim_job(store, devices=1):
+    return leases.claim(store, "training", "test", devices)
 
 
 def finish(store, lease, content=b"content"):
@@ -126,3 +127,18 @@ def stored_folders(home):
 def kept_folders(store):
     with store.database.read() as session:
         return set(session.scalars(select(FolderRow.prefix).filter_by(state="kept")))
+
+
+def set_project(store, name=PROJECT, **settings):
+    return projects.change(store, name, ProjectSettings(**settings))
+
+
+def key_of(store, project):
+    """Headers with a new key of that project."""
+    made = keys.create(store, KeyRequest(name="test", project=project))
+    return {"Authorization": f"Bearer {made.key}"}
+
+
+def register(store, name="test", devices=1):
+    fields = {"host": "host", "version": "1", "gpus": [], "running": [], "started_at": now()}
+    workers.register(store, Worker(name=name, devices=devices, **fields))

@@ -148,6 +148,12 @@ def test_a_recorded_architecture_is_believed_where_shapes_cannot_tell(tmp_path, 
     assert (info.image_size, info.mean, info.std) == (48, (0.5,) * 3, (0.1,) * 3)
 
 
+def test_a_files_record_cannot_name_a_path_or_a_repository(tmp_path, source):
+    for name in (f"local-dir:{tmp_path}", "hf-hub:timm/test_resnet", "test_resnet./../folder"):
+        content = {"model": source.state_dict(), "args": argparse.Namespace(model=name)}
+        assert upload(tmp_path, content, "test_resnet")[1].architecture == "test_resnet"
+
+
 def test_a_model_without_a_head(tmp_path):
     source = randomised(create("test_resnet", classes=0, image_size=None))
     model, info = upload(tmp_path, source.state_dict(), "test_resnet", classes=[])

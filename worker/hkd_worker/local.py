@@ -1,31 +1,19 @@
 """The workers of `hkd serve`: one process for each GPU, or one for the CPU."""
 
 import os
-import shutil
 import subprocess
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
-from itertools import takewhile
 from threading import Event, Thread
 
 import structlog
 
+from hkd_worker.devices import gpus
+
 RESTART_SECONDS = 1
 
 log = structlog.get_logger()
-
-
-def gpus() -> list[str]:
-    """What CUDA_VISIBLE_DEVICES calls each usable GPU, found without importing torch."""
-    if (visible := os.environ.get("CUDA_VISIBLE_DEVICES")) is not None:
-        devices = [device.strip() for device in visible.split(",")]
-        return list(takewhile(lambda device: device and not device.startswith("-"), devices))
-    if not shutil.which("nvidia-smi"):
-        return []
-    query = ["nvidia-smi", "--query-gpu=index", "--format=csv,noheader"]
-    found = subprocess.run(query, capture_output=True, text=True, check=False)
-    return found.stdout.split() if found.returncode == 0 else []
 
 
 @contextmanager

@@ -19,7 +19,7 @@ def run_worker() -> None:
     # The handler does nothing: Python writes the signal to this pipe, whichever thread gets it.
     signalled, wakeup = os.pipe()
     settings = load_settings()
-    configure_logs(settings.log_level, sys.stderr)
+    configure_logs(settings, sys.stderr)
     migrate(settings)
     os.set_blocking(wakeup, False)
     signal.set_wakeup_fd(wakeup)

@@ -22,6 +22,7 @@ from hkd_worker.work import WORK, Work
 
 # Reports are stored together, at most this often.
 BATCH_SECONDS = 0.25
+PAUSED = Interrupted("It was asked to pause.", crashed=False)
 
 log = structlog.get_logger()
 
@@ -32,6 +33,7 @@ class Supervisor:
         self._settings = attempt.store.settings
         self._stopping = stopping
         self._child = child
+        self._pausing = False
         self._log = log.bind(subject=attempt.lease.subject, attempt=attempt.lease.fence)
 
     def run(self) -> None:
@@ -108,6 +110,8 @@ class Supervisor:
         attempt = self._attempt
         if isinstance(ending, Interrupted) and self._stopping.is_set():
             ending = orders.STOPPED
+        elif ending == orders.STOPPED and self._pausing:
+            ending = PAUSED
         match ending:
             case Done():
                 self._log.info("succeeded")
@@ -146,7 +150,7 @@ class Supervisor:
         try:
             while not done.wait(self._settings.renew_seconds):
                 try:
-                    leases.renew(self._attempt.store, self._attempt.lease)
+                    self._pausing |= leases.renew(self._attempt.store, self._attempt.lease)
                 except LeaseLost:
                     return
                 except Unavailable:
@@ -157,6 +161,9 @@ class Supervisor:
                 else:
                     renewed = time.monotonic()
                     self._child.tell(orders.ALIVE)
+                    # A pause has no deadline: killing the job would lose what it is to keep.
+                    if self._pausing:
+                        self._child.tell(orders.STOP)
         finally:
             self._attempt.lost.set()
             self._child.kill()

@@ -7,7 +7,7 @@ from typing import Any, Protocol
 from hkd.resources import Artifact, DatasetSummary, Result, WeightsInfo
 from hkd.sources import parse_source
 from hkd_core.weights.file import read_info
-from hkd_store import attempts, datasets, folders, models
+from hkd_store import attempts, datasets, folders, models, projects
 from hkd_store.tables import Document, Kind
 from hkd_worker import cache
 from hkd_worker.attempt import Attempt
@@ -29,10 +29,11 @@ class Ingestion:
     def __init__(self, attempt: Attempt) -> None:
         self._attempt = attempt
         row, settings = attempt.do(datasets.claimed), attempt.store.settings
+        roots = attempt.do(lambda store, lease: projects.import_roots(store, lease.project))
         self.order = Ingest(
             attempt.fetch(row.upload) / folders.UPLOAD
             if row.upload
-            else parse_source(str(row.source), settings.import_roots),
+            else parse_source(str(row.source), roots),
             attempt.folder("out"),
             attempt.folder("work"),
             settings.limits,

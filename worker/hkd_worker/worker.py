@@ -15,11 +15,11 @@ from typing import TextIO, get_args
 
 import structlog
 
-from hkd_store import folders, leases
+from hkd_store import deliveries, folders, leases, workers
 from hkd_store.database import Unavailable
-from hkd_store.store import Store
+from hkd_store.store import EMBEDDED, Store
 from hkd_store.tables import Lane
-from hkd_worker import cache, scratch
+from hkd_worker import cache, devices, scratch
 from hkd_worker.attempt import Attempt
 from hkd_worker.process import Child
 from hkd_worker.spare import Spare
@@ -28,7 +28,6 @@ from hkd_worker.supervisor import Supervisor
 TIDY_SECONDS = 60
 # A task rides out a database outage of this many leases. The fence makes that safe.
 PATIENCE = 4
-EMBEDDED = "embedded-"
 IMPORTS: dict[Lane, list[str]] = {
     "light": [],
     # The last two are what a first optimiser and a first export would import.
@@ -38,11 +37,6 @@ IMPORTS: dict[Lane, list[str]] = {
 log = structlog.get_logger()
 
 
-def new_scope() -> str:
-    """A scope for an embedded service. Its worker takes the same name."""
-    return f"{EMBEDDED}{secrets.token_hex(8)}"
-
-
 class Worker:
     def __init__(self, store: Store, output: TextIO, expected_jobs: float = math.inf) -> None:
         """Children write to `output`. A spare process is kept for each of `expected_jobs`."""
@@ -50,6 +44,7 @@ class Worker:
         self._output = output
         self._expected_jobs = expected_jobs
         self._name = store.scope or f"{socket.gethostname()}-{os.getpid()}-{secrets.token_hex(4)}"
+        self._entry = devices.describe(self._name)
         self._scratch_root = store.settings.home / "scratch"
         self._stopping = Event()
         self._alarms = {lane: Event() for lane in get_args(Lane)}
@@ -58,8 +53,10 @@ class Worker:
     def running(self) -> Iterator[None]:
         """Work for the block's duration. What is left is handed back or, in a scope, cancelled."""
         with scratch.own(self._scratch_root, self._name) as folder:
+            # At once, so that the first job is not told that there is no worker.
+            self._register()
             threads = [Thread(target=self._serve, args=(lane, folder)) for lane in self._alarms]
-            threads.append(Thread(target=self._tidy))
+            threads += [Thread(target=self._tidy), Thread(target=self._stay_registered)]
             # Never joined: it holds no work, and a dead broker would keep it from stopping.
             listener = Thread(target=self._store.queue.listen, args=(self._wake, self._name))
             for thread in (*threads, listener):
@@ -76,6 +73,17 @@ class Worker:
                 if self._store.scope:
                     leases.cancel_scope(self._store, self._store.scope)
                     folders.collect(self._store)
+
+    def _register(self) -> None:
+        # The lanes tell of an outage.
+        with suppress(Unavailable):
+            workers.register(self._store, self._entry)
+
+    def _stay_registered(self) -> None:
+        while not self._stopping.wait(self._store.settings.renew_seconds):
+            self._register()
+        with suppress(Unavailable):
+            workers.leave(self._store, self._name)
 
     def _wake(self) -> None:
         for alarm in self._alarms.values():
@@ -99,7 +107,7 @@ class Worker:
                 alarm.clear()
 
     def _take_one(self, lane: Lane, folder: Path, spare: Spare) -> bool:
-        lease = leases.claim(self._store, lane, self._name)
+        lease = leases.claim(self._store, lane, self._name, self._entry.devices)
         if lease is None:
             return False
         with TemporaryDirectory(dir=folder) as own:
@@ -130,6 +138,8 @@ class Worker:
                 folders.expire_uploads(self._store)
                 folders.collect(self._store)
                 cache.remove_orphans(self._store)
+                workers.forget_dead(self._store)
+                deliveries.forget_old(self._store)
             except Exception as error:
                 log.warning("could not tidy up", cause=repr(error))
             if self._stopping.wait(TIDY_SECONDS):
