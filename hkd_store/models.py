@@ -63,3 +63,4 @@ def publish(store: Store, lease: Lease, weights: Written, info: WeightsInfo) -> 
         row = session.get_one(ModelRow, lease.key)
         row.folder, row.weights_info = folders.keep(session, weights), info.model_dump(mode="json")
         tasks.succeed(session, task)
+        quotas.check_storage(session, lease.project, "model")

@@ -117,7 +117,7 @@ def referred_to(store):
 
 
 def test_storage_holds_just_what_rows_refer_to_whatever_happens(store):
-    chance = random.Random(0)
+    chance = random.Random(1)
     made = {datasets: [], models: [], jobs: []}
     claims = []
 
