@@ -122,9 +122,13 @@ def _print_plan(job: Job) -> None:
 
 def _fate(client: Client, job: Job, out: Path) -> str:
     """What becomes of a job that this command stops following."""
-    way_back = f"To get its files: hkd jobs watch {job.id} --out {shlex.quote(str(out))}"
+    arguments = f"{job.id} --out {shlex.quote(str(out))}"
+    way_back = f"To get its files: hkd jobs watch {arguments}"
     if not is_embedded():
         return f"{job.id} was left to run. To stop it: hkd jobs cancel {job.id}\n{way_back}"
     if client.job(job.id).status == "succeeded":
         return f"{job.id} has finished. {way_back}"
-    return f"{job.id} is cancelled, as its service ends with this command."
+    return (
+        f"{job.id} is cancelled, as its service ends with this command. "
+        f"To go on from its last checkpoint: hkd jobs resume {arguments}"
+    )
