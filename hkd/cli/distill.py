@@ -1,6 +1,7 @@
 """`hkd distill`: from a folder of images to a downloaded student."""
 
 import shlex
+from contextlib import suppress
 from pathlib import Path
 from tempfile import TemporaryFile
 from typing import Annotated
@@ -17,7 +18,7 @@ from hkd.cli.watch import watch
 from hkd.client import Client
 from hkd.connection import Unreachable
 from hkd.defaults import resolve
-from hkd.errors import InvalidInput, no_student
+from hkd.errors import Conflict, InvalidInput, no_student
 from hkd.method_specs import METHODS
 from hkd.resources import Dataset, Job, WeightsInfo
 from hkd.spec import JobSpec, parse_spec
@@ -126,6 +127,9 @@ def _fate(client: Client, job: Job, out: Path) -> str:
     way_back = f"To get its files: hkd jobs watch {arguments}"
     if not is_embedded():
         return f"{job.id} was left to run. To stop it: hkd jobs cancel {job.id}\n{way_back}"
+    # Now, or it might still succeed before the service has stopped.
+    with suppress(Conflict):
+        client.cancel(job.id)
     if client.job(job.id).status == "succeeded":
         return f"{job.id} has finished. {way_back}"
     return (
