@@ -1,7 +1,8 @@
 """A job's spec made real: its data, its models, and the courses that they are to take."""
 
 import copy
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 from typing import Literal
@@ -14,14 +15,14 @@ from hkd.preprocess import Preprocess
 from hkd.resources import Phase
 from hkd.spec import JobSpec, height_width
 from hkd_core.adaptation import new_head_scale
+from hkd_core.attempt import Attempt
 from hkd_core.classification import Classification
 from hkd_core.data.batches import to_input
 from hkd_core.data.dataset import Dataset
 from hkd_core.data.feed import Feed
 from hkd_core.data.shelf import Shelf
 from hkd_core.device import Device
-from hkd_core.export.verified import CHECKED_BATCHES
-from hkd_core.host import Host
+from hkd_core.export.verified import CHECKED_IMAGES, WORK
 from hkd_core.methods import create_method
 from hkd_core.methods.base import Pair
 from hkd_core.models.network import Network
@@ -35,21 +36,27 @@ from hkd_core.training.stored import EXPENDABLE, StoredOutputs
 
 class Cast:
     def __init__(
-        self, spec: JobSpec, dataset: Dataset, weights: Mapping[str, Source], host: Host
+        self, spec: JobSpec, dataset: Dataset, weights: Mapping[str, Source], attempt: Attempt
     ) -> None:
-        training, summary = spec.training, dataset.summary
+        training, summary, host = spec.training, dataset.summary, attempt.host
         assert training.image_size and training.fit and training.metric, "the spec is resolved"
-        self.spec, self.summary, self.host, self.device = spec, summary, host, Device.best()
+        self.spec, self.summary, self.host, self.memory = spec, summary, host, attempt.memory
+        self.device = Device.best(training.devices)
         size = height_width(training.image_size)
         self.preprocess = Preprocess.of(
             summary.classes, size, training.fit, dataset.split("train").sizes
         )
-        self.feed = Feed(dataset, self.preprocess, training, host.scratch)
-        self.task = Classification(summary.classes, training.metric, training.label_smoothing)
+        self.feed = Feed(
+            dataset, self.preprocess, training, attempt.common_scratch, attempt.team.rank
+        )
+        self.task = Classification(
+            summary.classes, training.metric, training.label_smoothing, attempt.scorer
+        )
         self.split: Literal["val", "test"] = "test" if summary.splits["test"] else "val"
         self.scored = self.feed.scoring(self.split, size)
         precision = "bf16" if self.device.bf16 else "float32"
-        host.log(f"Training on {self.device.name}, in {precision}.")
+        several = f"{training.devices} × " if training.devices > 1 else ""
+        host.log(f"Training on {several}{self.device.name}, in {precision}.")
 
         self.teacher = None
         if spec.teacher and spec.method.name != "none":
@@ -121,11 +128,13 @@ class Cast:
         digest = self.summary.digest
         return StoredOutputs(method, course.batches, course.steps, self.device, shelf, digest)
 
-    def samples(self) -> Tensor:
-        """Real images from across `val`, as the exported files take them."""
+    @contextmanager
+    def samples(self) -> Iterator[Tensor]:
+        """Real images from across `val`, as the exported files take them, to check those with."""
         batches = self.feed.scoring("val", self.preprocess.image_size)
-        spread = np.linspace(0, len(batches.indices) - 1, max(CHECKED_BATCHES)).round()
-        return to_input(batches.take(spread.astype(int).tolist()), "cpu").contiguous()
+        with self.memory.limited(WORK, CHECKED_IMAGES) as count:
+            spread = np.linspace(0, len(batches.indices) - 1, count).round()
+            yield to_input(batches.take(spread.astype(int).tolist()), "cpu").contiguous()
 
 
 def _frozen(network: Network) -> list[nn.Parameter]:

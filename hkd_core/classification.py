@@ -1,8 +1,8 @@
 """All that depends on the task: the loss on labels, and the scores."""
 
 import math
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
@@ -12,11 +12,12 @@ from torch import Tensor
 from hkd.errors import InvalidInput
 from hkd.resources import Score
 from hkd.spec import MetricName
-from hkd_core.data.batches import ScoringBatches, load, to_input
+from hkd_core.data.batches import ScoringBatches, to_input
 from hkd_core.device import Device
-from hkd_core.evaluation.answers import Answers, Labels, collect
+from hkd_core.evaluation.answers import Answers, Labels
 from hkd_core.evaluation.tally import Tally
 from hkd_core.models.network import Network
+from hkd_core.training.scorer import Predict, Scorer
 
 
 class Diverged(InvalidInput):
@@ -38,6 +39,8 @@ class Classification:
     classes: Sequence[str]
     metric: MetricName
     label_smoothing: float
+    scorer: Scorer | None = field(default=None, compare=False)
+    """Needed only to run a model over a split."""
 
     def loss(self, logits: Tensor, targets: Tensor) -> dict[str, Tensor]:
         """Cross-entropy over the labelled rows."""
@@ -70,11 +73,10 @@ class Classification:
         return self.scored(predictions, batches.labels, network)
 
     def answers_of(
-        self, predict: Callable[[Tensor], Tensor], batches: ScoringBatches, device: Device
+        self, predict: Predict, batches: ScoringBatches, device: Device, work: str = "scoring"
     ) -> Answers:
-        """`predict` turns N×H×W×3 bytes into logits."""
-        logits = map(predict, load(batches, range(len(batches)), device))
-        answers = collect(logits, batches.labels, device.target)
+        assert self.scorer
+        answers = self.scorer.answers(predict, batches, device, work)
         if not np.isfinite(answers.log_loss).all():
             raise Diverged("the model's outputs are not finite")
         return answers

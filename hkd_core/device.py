@@ -47,14 +47,17 @@ def fuse_attention(module: nn.Module, fused: bool) -> None:
 class Device:
     target: torch.device
     bf16: bool
+    count: int = 1
+    """The job's devices, which share this machine's cores and its memory."""
 
     @classmethod
-    def best(cls) -> Self:
+    def best(cls, count: int = 1) -> Self:
         if torch.cuda.is_available():
             torch.backends.cudnn.benchmark = True
-            return cls(torch.device("cuda"), torch.cuda.is_bf16_supported(False))
+            gpu = torch.device("cuda", torch.cuda.current_device())
+            return cls(gpu, torch.cuda.is_bf16_supported(False), count)
         # Without these instructions bf16 is emulated, and slower than float32.
-        return cls(torch.device("cpu"), torch.cpu._is_avx512_bf16_supported())
+        return cls(torch.device("cpu"), torch.cpu._is_avx512_bf16_supported(), count)
 
     @property
     def is_gpu(self) -> bool:
@@ -100,15 +103,19 @@ class Device:
         free = psutil.virtual_memory().available
         # A container sees the whole machine's memory, but is killed at its own limit.
         if CGROUP_LIMIT.exists() and (limit := CGROUP_LIMIT.read_text().strip()).isdigit():
-            free = min(free, int(limit) - psutil.Process().memory_info().rss)
-        return int(free)
+            free = min(free, int(limit) - self.count * psutil.Process().memory_info().rss)
+        return int(free) // self.count
 
     def same_random_state(self) -> AbstractContextManager[None]:
         """Whatever the block draws, what follows it draws the same."""
         return torch.random.fork_rng([torch.cuda.current_device()] if self.is_gpu else [])
 
-    def random_state(self) -> torch.Tensor:
-        return torch.cuda.get_rng_state() if self.is_gpu else torch.get_rng_state()
+    def random_state(self) -> list[torch.Tensor]:
+        return [torch.get_rng_state(), *([torch.cuda.get_rng_state()] if self.is_gpu else [])]
 
-    def set_random_state(self, state: torch.Tensor) -> None:
-        (torch.cuda.set_rng_state if self.is_gpu else torch.set_rng_state)(state)
+    def set_random_state(self, state: list[torch.Tensor]) -> None:
+        """The state may be another kind of device's, if the job has moved."""
+        cpu, *gpu = state
+        torch.set_rng_state(cpu)
+        if gpu and self.is_gpu:
+            torch.cuda.set_rng_state(gpu[0])

@@ -1,5 +1,7 @@
 """What a job needs from whoever runs it: a worker, or `hkd_core.distill`."""
 
+from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -19,7 +21,7 @@ class Host(Protocol):
     """The most that teachers' outputs may take of it."""
 
     def progress(self, phase: Phase, progress: Progress) -> None:
-        """Called when the phase changes, and about once a second within one."""
+        """Called when the phase changes, and every few seconds of training or scoring."""
 
     def measure(self, measurement: Measurement) -> None:
         """Steps repeated after a resume are reported again."""
@@ -38,10 +40,53 @@ class Host(Protocol):
         """A local file with the job's latest checkpoint, to be read only."""
 
     def save_checkpoint(self, file: Path) -> None:
-        """Keep a copy of `file` as the job's checkpoint, whole or not at all."""
+        """Keep `file` or a copy as the job's checkpoint, whole or not at all."""
 
     def load_shared(self, key: str) -> Path | None:
         """A local file, to be read only, that a job on this dataset kept under `key`."""
 
     def save_shared(self, key: str, file: Path) -> None:
         """Keep a copy of `file` for later jobs on this dataset: an adapted teacher, say."""
+
+
+@dataclass
+class Relay:
+    """A host that passes each method's name and arguments on to `call`."""
+
+    call: Callable[..., Any]
+    scratch: Path
+    cache: Path
+    cache_bytes: int
+
+    def progress(self, phase: Phase, progress: Progress) -> None:
+        self.call("progress", phase, progress)
+
+    def measure(self, measurement: Measurement) -> None:
+        self.call("measure", measurement)
+
+    def log(self, message: str) -> None:
+        self.call("log", message)
+
+    def should_stop(self) -> bool:
+        return bool(self.call("should_stop"))
+
+    def load_plan(self) -> dict[str, Any] | None:
+        plan: dict[str, Any] | None = self.call("load_plan")
+        return plan
+
+    def save_plan(self, plan: dict[str, Any]) -> None:
+        self.call("save_plan", plan)
+
+    def load_checkpoint(self) -> Path | None:
+        file: Path | None = self.call("load_checkpoint")
+        return file
+
+    def save_checkpoint(self, file: Path) -> None:
+        self.call("save_checkpoint", file)
+
+    def load_shared(self, key: str) -> Path | None:
+        file: Path | None = self.call("load_shared", key)
+        return file
+
+    def save_shared(self, key: str, file: Path) -> None:
+        self.call("save_shared", key, file)

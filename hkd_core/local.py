@@ -3,7 +3,7 @@
 import logging
 import shutil
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -11,13 +11,17 @@ from typing import Any
 from torch import nn
 
 from hkd.defaults import READY_MODULE, resolve
+from hkd.errors import InvalidInput
 from hkd.limits import CACHE_BYTES
 from hkd.resources import Measurement, Phase, Progress, Result, WeightsInfo
 from hkd.spec import height_width, parse_spec
+from hkd_core.faults import is_disk_full
 from hkd_core.ingest import ingest
 from hkd_core.job import run_job
 from hkd_core.models.sources import Source
 from hkd_core.weights.file import read_info
+
+KEPT = "kept.pt"
 
 logger = logging.getLogger("hkd")
 
@@ -32,7 +36,7 @@ def distill(
     on_metric: Callable[[Measurement], None] | None = None,
     **fields: Any,
 ) -> Result:
-    """Distils in this process, and writes the verified artifacts to `out`.
+    """Distils with no service, and writes the verified artifacts to `out`.
 
     `data` is a folder or an archive. A model is a timm name, the `Path` of a weights file that
     hkd wrote, a module (which is copied, not changed), or the spec's long form with one of those
@@ -53,6 +57,12 @@ def distill(
             infos[name] = describe(source)
         fields[role] = section
     spec = resolve(parse_spec({"dataset": "local", **fields}), None, infos)
+    if spec.training.devices > 1 and any(isinstance(s, nn.Module) for s in sources.values()):
+        raise InvalidInput(
+            "module_on_several_devices",
+            "training.devices: each device has a process of its own, which a ready module cannot "
+            "be handed to. Give a timm name or a weights file, or use one device.",
+        )
 
     with TemporaryDirectory(prefix="hkd-") as temporary:
         folders = [Path(temporary, name) for name in ("dataset", "scratch", "artifacts", "cache")]
@@ -86,18 +96,25 @@ def describe(module: Path | nn.Module) -> WeightsInfo:
 
 @dataclass
 class LocalHost:
-    """Reports to the `hkd` logger. It keeps no checkpoint, since no one would resume from it."""
+    """Reports to the `hkd` logger. Its checkpoint serves only to go on after memory runs out."""
 
     scratch: Path
     cache: Path
     on_metric: Callable[[Measurement], None] | None = None
     cache_bytes: int = CACHE_BYTES
+    plan: dict[str, Any] | None = None
+    _reported: set[tuple[str, str, int]] = field(default_factory=set)
 
     def progress(self, phase: Phase, progress: Progress) -> None:
         logger.debug("%s: %s", phase, progress)
 
     def measure(self, measurement: Measurement) -> None:
-        if measurement.kind == "epoch":
+        is_epoch = measurement.kind == "epoch"
+        number = measurement.epoch if is_epoch else measurement.step
+        if (key := (measurement.phase, measurement.kind, number)) in self._reported:
+            return
+        self._reported.add(key)
+        if is_epoch:
             values = ", ".join(f"{name} {x:.4g}" for name, x in measurement.values.items())
             logger.info("%s epoch %d: %s", measurement.phase, measurement.epoch, values)
         if self.on_metric:
@@ -110,20 +127,25 @@ class LocalHost:
         return False
 
     def load_plan(self) -> dict[str, Any] | None:
-        return None
+        return self.plan
 
     def save_plan(self, plan: dict[str, Any]) -> None:
-        pass
+        self.plan = plan
 
     def load_checkpoint(self) -> Path | None:
-        return None
+        return self.scratch / KEPT if (self.scratch / KEPT).exists() else None
 
     def save_checkpoint(self, file: Path) -> None:
-        pass
+        file.replace(self.scratch / KEPT)
 
     def load_shared(self, key: str) -> Path | None:
         return self.cache / key if (self.cache / key).exists() else None
 
     def save_shared(self, key: str, file: Path) -> None:
-        with TemporaryDirectory(dir=self.cache) as folder:
-            Path(shutil.copy(file, folder)).replace(self.cache / key)
+        try:
+            with TemporaryDirectory(dir=self.cache) as folder:
+                Path(shutil.copy(file, folder)).replace(self.cache / key)
+        except OSError as error:
+            if not is_disk_full(error):
+                raise
+            self.log("The cache's disk is full, so later calls will not find this teacher there.")

@@ -15,7 +15,7 @@ from hkd_core.export.card import model_card
 from hkd_core.export.example import example
 from hkd_core.export.origins import Origin, origin
 from hkd_core.export.report import DatasetFacts, FileFacts, Report
-from hkd_core.export.verified import Exported, export
+from hkd_core.export.verified import WORK, Exported, export
 from hkd_core.findings import findings
 from hkd_core.protocol import protocol
 from hkd_core.training.loop import Finish
@@ -25,13 +25,15 @@ def publish(
     cast: Cast, teacher: Scored | None, baseline: Scored | None, finish: Finish, out: Path
 ) -> Result:
     out.mkdir(parents=True, exist_ok=True)
-    samples, labels, network = cast.samples(), cast.scored.labels, cast.student.network
-    files = export(cast.student, cast.preprocess, cast.spec.export.formats, samples, out)
+    labels, network = cast.scored.labels, cast.student.network
+    with cast.samples() as samples:
+        files = export(cast.student, cast.preprocess, cast.spec.export.formats, samples, out)
     shipped = next(iter(files.values()))
     answers = cast.task.answers_of(
         lambda images: shipped.predict(to_input(images, "cpu").contiguous()),
         cast.scored,
         cast.device,
+        WORK,
     )
     student = cast.task.scored(answers.predictions, labels, network)
     made = cast.split in cast.summary.made_splits
@@ -53,7 +55,7 @@ def publish(
             held_out=cast.feed.dataset.names(cast.split) if made else None,
         ),
         spec=cast.spec,
-        device={"name": cast.device.name, "bf16": cast.device.bf16},
+        device={"name": cast.device.name, "bf16": cast.device.bf16, "count": cast.device.count},
     )
     report.write(out / "report.json")
     (out / "preprocess.json").write_text(cast.preprocess.model_dump_json(indent=2), "utf-8")

@@ -39,4 +39,5 @@ def _differences(cast: Cast, parts: int) -> Iterator[str]:
     if training.augment.mixup or training.augment.cutmix:
         yield "Mixup and CutMix are drawn for each image, not once for a batch."
     precision = "bf16" if cast.device.bf16 else "float32"
-    yield f"It ran on one device, in {precision}; the papers' ImageNet runs had four."
+    devices = "one device" if training.devices == 1 else f"{training.devices} devices"
+    yield f"It ran on {devices}, in {precision}; the papers' ImageNet runs had four."

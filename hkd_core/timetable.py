@@ -33,7 +33,7 @@ class Timetable:
         self.cast, self.val = cast, cast.summary.splits["val"]
         self.decoding = _decode(cast.scored, cast.device)
         _decode(student.validation, cast.device)
-        per_image = _seconds_per_image(cast.student.network, cast.device)
+        per_image = _seconds_per_image(cast.student.network, cast)
         validating = per_image * len(student.validation.indices)
         scoring = export.per_image * len(cast.scored.indices)
         closing = validating + export.seconds + scoring
@@ -47,7 +47,7 @@ class Timetable:
         teacher, free = self.cast.teacher, self.limit.deadline - time.monotonic()
         halvings, adapting = 0, 0.0
         if teacher:
-            per_image = _seconds_per_image(teacher.network, self.cast.device)
+            per_image = _seconds_per_image(teacher.network, self.cast)
             while course and not teacher.is_adapted(halvings):
                 steps = course.steps >> halvings
                 seconds = steps * (pace + per_image * self.val / course.steps_per_epoch)
@@ -95,10 +95,11 @@ def _decode(batches: ScoringBatches, device: Device) -> float:
 
 
 @torch.no_grad()
-def _seconds_per_image(network: Network, device: Device) -> float:
+def _seconds_per_image(network: Network, cast: Cast) -> float:
     """Of scoring."""
-    images = device.place(network).eval().example(32 if device.is_gpu else 4)
-    with device.autocast():
+    device = cast.device
+    with cast.memory.limited("scoring", 32 if device.is_gpu else 4) as count, device.autocast():
+        images = device.place(network).eval().example(count)
         for _ in range(2):
             started = time.perf_counter()
             network(images).sum().item()

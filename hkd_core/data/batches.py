@@ -31,6 +31,13 @@ class Batch(NamedTuple):
     step: int = 0
     taught: Outputs | None = None
     """What the untouched teacher made of the images, once that is known."""
+    even_counts: tuple[float, float] | None = None
+    """Where devices share a batch: the mean of their `counts`."""
+
+    @property
+    def counts(self) -> tuple[int, int]:
+        """Of its images, and of the labelled ones."""
+        return len(self.targets), int(self.targets.any(dim=1).sum())
 
     def rows(self, chosen: slice | list[int]) -> "Batch":
         taught = self.taught.apply(lambda x: x[chosen]) if self.taught else None
@@ -57,14 +64,16 @@ class Stream:
     views: Views
     order: Order
     count: int
+    rows: range
+    """Those of the `count` that this device takes."""
     period: int | None
     """The steps after which its views come round again."""
     facts: list[Any]
     """All that decides the teacher's pixels at each position, for a given dataset."""
 
     def start(self, step: int) -> int:
-        """The position in `order` of the step's first view."""
-        return (step % self.period if self.period else step) * self.count
+        """The position in `order` of this device's first view in the step."""
+        return (step % self.period if self.period else step) * self.count + self.rows.start
 
     def positions(self, steps: int) -> int:
         return min(steps, self.period or steps) * self.count
@@ -74,10 +83,21 @@ class Stream:
 class TrainingBatches:
     streams: Sequence[Stream]
     classes: int
+    devices: int
 
     @property
     def size(self) -> int:
+        """On all devices together."""
         return sum(stream.count for stream in self.streams)
+
+    @property
+    def most_parts(self) -> int:
+        """That each device's share can be split into: batch norm needs two images."""
+        return self.size // self.devices // 2
+
+    def at_a_time(self, parts: int) -> int:
+        """The images in the largest part."""
+        return math.ceil(self.size / self.devices / parts)
 
     @property
     def steps_per_epoch(self) -> int:
@@ -89,7 +109,7 @@ class TrainingBatches:
         views = [
             stream.views(*stream.order[stream.start(step) + row])
             for stream in self.streams
-            for row in range(stream.count)
+            for row in range(len(stream.rows))
         ]
         targets = np.zeros((len(views), self.classes), np.float32)
         for row, view in enumerate(views):
@@ -97,31 +117,37 @@ class TrainingBatches:
                 if label != UNLABELLED:
                     targets[row, label] += share
         by_size = zip(*(view.images for view in views), strict=True)
-        return Batch([_stack(images) for images in by_size], torch.from_numpy(targets), step)
+        batch = Batch([_stack(images) for images in by_size], torch.from_numpy(targets), step)
+        if self.devices == 1:
+            return batch
+        even = self.size / self.devices, self.streams[0].count / self.devices
+        return batch._replace(even_counts=even)
 
 
 @dataclass(frozen=True)
 class ScoringBatches:
     pictures: Pictures
     indices: Sequence[int]
+    size: int = SCORING_BATCH
 
     def __len__(self) -> int:
-        return math.ceil(len(self.indices) / SCORING_BATCH)
+        return math.ceil(len(self.indices) / self.size)
 
     def __getitem__(self, number: int) -> Tensor:
-        return self.take(self.indices[number * SCORING_BATCH : (number + 1) * SCORING_BATCH])
+        return self.take(self.indices[number * self.size : (number + 1) * self.size])
 
     def take(self, indices: Iterable[int]) -> Tensor:
         return _stack(self.pictures[index] for index in indices)
 
     @property
     def labels(self) -> Any:
-        return self.pictures.split.labels[self.indices]
+        return self.pictures.split.labels[np.asarray(self.indices, np.int64)]
 
 
 def load(batches: Any, numbers: range, device: Device) -> Iterator[Any]:
     """The numbered batches in order. Loader processes would only take a CPU's cores from it."""
-    spare_cores = len(psutil.Process().cpu_affinity() or ()) - 1 if device.is_gpu else 0
+    cores = len(psutil.Process().cpu_affinity() or ()) if device.is_gpu else 0
+    spare_cores = cores // device.count - 1
     return iter(
         DataLoader(
             batches,

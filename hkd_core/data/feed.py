@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
+from hkd.errors import InvalidInput
 from hkd.preprocess import Preprocess
 from hkd.resources import SplitName
 from hkd.spec import Training
@@ -18,10 +19,16 @@ from hkd_core.data.views import Size, Views, to_working_size, working_sizes
 
 class Feed:
     def __init__(
-        self, dataset: Dataset, preprocess: Preprocess, training: Training, scratch: Path
+        self,
+        dataset: Dataset,
+        preprocess: Preprocess,
+        training: Training,
+        scratch: Path,
+        rank: int = 0,
     ) -> None:
+        """Training batches are the share of device `rank`. All devices have the same `scratch`."""
         self.dataset, self.preprocess, self.settings = dataset, preprocess, training
-        self.scratch = scratch
+        self.scratch, self.rank = scratch, rank
 
     def training(
         self,
@@ -44,8 +51,17 @@ class Feed:
         streams = [self._stream(names, sizes, labelled, seed, views)]
         if unlabelled:
             count = min(unlabelled, splits["unlabelled"])
-            streams.append(self._stream(["unlabelled"], sizes, count, seed + 2**32, views))
-        return TrainingBatches(streams, len(self.preprocess.classes))
+            streams.append(
+                self._stream(["unlabelled"], sizes, count, seed + 2**32, views, labelled)
+            )
+        batches = TrainingBatches(streams, len(self.preprocess.classes), self.settings.devices)
+        if not batches.most_parts:
+            raise InvalidInput(
+                "too_many_devices",
+                f"training.devices: {batches.devices} devices cannot share a batch of "
+                f"{batches.size} images, since each needs two. Use at most {batches.size // 2}.",
+            )
+        return batches
 
     def scoring(self, name: SplitName, size: Size, per_class: int | None = None) -> ScoringBatches:
         """The split as the exported student sees it, or a sample of so many images `per_class`."""
@@ -66,7 +82,9 @@ class Feed:
         count: int,
         seed: int,
         most_views: int | None,
+        dealt: int = 0,
     ) -> Stream:
+        """Earlier streams have `dealt` rows of the batch."""
         split = self.dataset.split(*names)
         file = self.scratch / "{}-{}x{}.pixels".format("+".join(names), *np.max(sizes, axis=0))
         pictures = Pictures(split, working_sizes(split.sizes, sizes), to_working_size, file)
@@ -77,4 +95,7 @@ class Feed:
         order = Order(split.labels, balanced, seed)
         period = math.ceil(most_views * order.cycle / count) if most_views else None
         facts = [file.stem, sizes[-1], width / height, fit, augment.model_dump(), balanced, seed]
-        return Stream(views, order, count, period, facts)
+        # Counted as if dealt in turn, so that shares of the batch differ by one image at most.
+        takers = np.arange(dealt, dealt + count) % self.settings.devices
+        rows = range(int(np.sum(takers < self.rank)), int(np.sum(takers <= self.rank)))
+        return Stream(views, order, count, rows, period, facts)

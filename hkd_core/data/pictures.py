@@ -2,6 +2,7 @@
 
 import shutil
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -16,7 +17,7 @@ FILLED = b"\1"
 
 
 class Pictures:
-    """Loader processes share the file. What would not fit on the disk is decoded at each use."""
+    """Processes share the file. What does not fit on the disk is decoded at each use."""
 
     def __init__(
         self, split: Split, sizes: NDArray[np.int64], prepare: Prepare, file: Path
@@ -26,7 +27,8 @@ class Pictures:
         # A record is the pixels and then a byte that says they are all there.
         self.offsets = np.concatenate([[0], np.cumsum(3 * sizes.prod(axis=1) + 1)])
         self.budget = shutil.disk_usage(file.parent).free // 4
-        file.touch()
+        with suppress(OSError):
+            file.touch()
 
     def __len__(self) -> int:
         return len(self.split)
@@ -34,13 +36,15 @@ class Pictures:
     def __getitem__(self, index: int) -> Image.Image:
         start, end = self.offsets[index : index + 2].tolist()
         height, width = self.sizes[index].tolist()
-        with self.file.open("r+b", buffering=0) as file:
+        with suppress(OSError), self.file.open("rb", buffering=0) as file:
             file.seek(end - 1)
-            filled = file.read(1) == FILLED
-            file.seek(start)
-            if filled:
+            if file.read(1) == FILLED:
+                file.seek(start)
                 return Image.frombytes("RGB", (width, height), file.read(end - 1 - start))
-            picture = self.prepare(decode(self.split.read(index)), (height, width))
-            if end <= self.budget and file.write(picture.tobytes()) == end - 1 - start:
-                file.write(FILLED)
-            return picture
+        picture = self.prepare(decode(self.split.read(index)), (height, width))
+        if end <= self.budget:
+            with suppress(OSError), self.file.open("r+b", buffering=0) as file:
+                file.seek(start)
+                if file.write(picture.tobytes()) == end - 1 - start:
+                    file.write(FILLED)
+        return picture

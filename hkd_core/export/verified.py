@@ -6,6 +6,7 @@ import statistics
 import time
 import warnings
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -21,9 +22,12 @@ from hkd_core.device import fuse_attention
 from hkd_core.digest import digest
 from hkd_core.export.formats import FORMATS, Predict
 from hkd_core.export.report import library_versions
+from hkd_core.faults import is_disk_full
 from hkd_core.models.sources import Built
 
-CHECKED_BATCHES = (1, 5)
+CHECKED_IMAGES = 5
+# Its name to `Memory`.
+WORK = "the export"
 # Of the largest logit. Rounding stays far below it; a wrong graph does not.
 TOLERANCE = 2e-3
 
@@ -48,13 +52,13 @@ class Exported:
 def export(
     student: Built, preprocess: Preprocess, formats: Sequence[Format], images: Tensor, folder: Path
 ) -> dict[Format, Exported]:
-    """`images` are five real ones, as the files take them. The student is left as it is."""
+    """`images` are a few real ones, as the files take them. The student is left as it is."""
     network = copy.deepcopy(student.network).cpu().eval().requires_grad_(False)
     fuse_attention(network, False)  # so that the files do not depend on where it was trained
     for parameter in network.parameters():
         parameter.data = parameter.data.clone(memory_format=torch.contiguous_format)
     with torch.no_grad():
-        expected = {count: network(images[:count]) for count in CHECKED_BATCHES}
+        expected = {count: network(images[:count]) for count in (1, len(images))}
     exported = {}
     for name in (name for name in FORMATS if name in formats):
         file = folder / FORMATS[name].name
@@ -68,9 +72,9 @@ def export(
                     count: _difference(predict(images[:count]), logits)
                     for count, logits in expected.items()
                 }
-        except OSError:
-            raise
         except Exception as error:  # exporters and runtimes raise types of their own
+            if isinstance(error, OSError) or is_disk_full(error):
+                raise
             raise _refusal(name, network.name, error) from error
         exported[name] = Exported(file, predict, differences)
     return exported
@@ -83,22 +87,29 @@ class ExportCost(NamedTuple):
 
 
 def try_export(
-    student: Built, preprocess: Preprocess, formats: Sequence[Format], images: Tensor, cache: Path
+    student: Built,
+    preprocess: Preprocess,
+    formats: Sequence[Format],
+    images: Tensor,
+    cache: Path,
+    scratch: Path,
 ) -> ExportCost:
     """Refuse now a student that could not be exported in the end. A pass is remembered."""
     costs = []
     for name in (name for name in FORMATS if name in formats):
         facts = [student.info.architecture, student.network.image_size, name, library_versions()]
         verdict = cache / f"export-{digest(facts)}.json"
-        if not (student.is_timm and verdict.exists()):
-            with TemporaryDirectory(dir=cache) as folder:
-                started = time.perf_counter()
-                exported = export(student, preprocess, [name], images, Path(folder))[name]
-                per_image = exported.latency_ms(images[:1]) / 1000
-                cost = Path(folder, "cost")
-                cost.write_text(json.dumps([time.perf_counter() - started, per_image]))
-                cost.replace(verdict)
-        costs.append(ExportCost(*json.loads(verdict.read_text())))
+        if student.is_timm:
+            with suppress(OSError, ValueError):  # not there, or cut short
+                costs.append(ExportCost(*json.loads(verdict.read_text())))
+                continue
+        with TemporaryDirectory(dir=scratch) as folder:
+            started = time.perf_counter()
+            exported = export(student, preprocess, [name], images, Path(folder))[name]
+            per_image = exported.latency_ms(images[:1]) / 1000
+            costs.append(ExportCost(time.perf_counter() - started, per_image))
+        with suppress(OSError):
+            verdict.write_text(json.dumps(costs[-1]))
     return ExportCost(sum(cost.seconds for cost in costs), costs[0].per_image)
 
 

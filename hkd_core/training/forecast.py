@@ -18,10 +18,15 @@ class Forecast:
         self.seconds: dict[Phase, float] = {}
         """Expected of each phase that has not ended."""
         self._first_step, self._began, self._told = 0, 0.0, 0.0
+        self._latest: tuple[Phase, Progress] = "preparing", Progress()
 
     def announce(self, phase: Phase) -> None:
         eta = self._eta(sum(self.seconds.values())) if self.seconds else None
-        self.host.progress(phase, Progress(eta_seconds=eta))
+        self._tell(phase, Progress(eta_seconds=eta))
+
+    def repeat(self) -> None:
+        """For work that advances with no step to show for it."""
+        self._tell(*self._latest)
 
     def begin(self, course: Course, schedule: Schedule) -> None:
         self._first_step, self._began, self._told = schedule.step, time.monotonic(), 0.0
@@ -44,10 +49,14 @@ class Forecast:
             steps=steps,
             eta_seconds=self._eta(pace * (steps - step) + later),
         )
-        self.host.progress(course.phase, progress)
+        self._tell(course.phase, progress)
 
     def end(self, phase: Phase) -> None:
         self.seconds.pop(phase, None)
+
+    def _tell(self, phase: Phase, progress: Progress) -> None:
+        self._latest = phase, progress
+        self.host.progress(phase, progress)
 
     def _eta(self, seconds: float) -> float:
         return round(min(seconds, max(self.deadline - time.monotonic(), 0)), 1)

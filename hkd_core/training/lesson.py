@@ -2,10 +2,13 @@
 
 import math
 from collections.abc import Callable, Collection
+from contextlib import nullcontext
+from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
+from torch.nn.parallel import DistributedDataParallel
 
 from hkd_core.classification import Classification
 from hkd_core.data.batches import Batch, to_input
@@ -88,6 +91,14 @@ class Lesson(nn.Module):
                 module.training = False
         return self
 
+    def own_state(self) -> dict[str, Any]:
+        """What of its state differs from device to device, such as PAT's feedback, on the CPU."""
+        return {
+            key: value.cpu() if isinstance(value, Tensor) else value
+            for key, value in self.state_dict().items()
+            if key.endswith("_extra_state")
+        }
+
     def optimizer(self, descent: Descent) -> torch.optim.Optimizer:
         """What the model exempts from weight decay, such as position codes, does not decay."""
         model = self.learner.model
@@ -96,14 +107,30 @@ class Lesson(nn.Module):
         return descent.create_optimizer(self, head, exempt)
 
     def step(
-        self, batch: Batch, optimizer: torch.optim.Optimizer, parts: int, scale: float = 1
+        self,
+        batch: Batch,
+        optimizer: torch.optim.Optimizer,
+        parts: int,
+        scale: float = 1,
+        parallel: DistributedDataParallel | None = None,
     ) -> dict[str, Tensor]:
-        """One update, accumulated over `parts` of the batch. The terms stay on the device."""
+        """One update, accumulated over `parts` of the batch. The terms stay on the device.
+
+        `parallel` wraps this lesson, where other devices have the rest of the batch.
+        """
         totals: dict[str, Tensor] = {}
+        images, labelled = batch.even_counts or batch.counts
         for number in range(parts):
-            whole = self(batch.part(number, parts), scale)
-            terms = {name: term / parts for name, term in whole.items()}
-            torch.stack(list(terms.values())).sum().backward()
+            part = batch.part(number, parts)
+            own_images, own_labelled = part.counts
+            # Each term is a mean: the cross-entropy over the labelled images, the others over all.
+            shares = {"ce": own_labelled / (labelled or 1)}
+            with parallel.no_sync() if parallel and number < parts - 1 else nullcontext():
+                means = (parallel or self)(part, scale)
+                terms = {
+                    name: x * shares.get(name, own_images / images) for name, x in means.items()
+                }
+                torch.stack(list(terms.values())).sum().backward()
             totals = {name: totals.get(name, 0) + term.detach() for name, term in terms.items()}
         optimizer.step()
         optimizer.zero_grad()

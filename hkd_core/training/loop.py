@@ -9,11 +9,10 @@ import torch
 from timm.utils import ModelEmaV3
 
 from hkd.resources import Measurement
+from hkd_core.attempt import Attempt
 from hkd_core.data.batches import load
-from hkd_core.host import Host, Stopped
-from hkd_core.training.checkpoints import Checkpoints
+from hkd_core.host import Stopped
 from hkd_core.training.course import Course
-from hkd_core.training.forecast import Forecast
 from hkd_core.training.meter import Meter
 from hkd_core.training.schedule import Limit, Schedule
 
@@ -27,59 +26,65 @@ class Finish(NamedTuple):
 
 
 class Loop:
-    def __init__(
-        self,
-        course: Course,
-        parts: int,
-        host: Host,
-        checkpoints: Checkpoints,
-        forecast: Forecast,
-        limit: Limit,
-    ) -> None:
+    def __init__(self, course: Course, parts: int, limit: Limit, attempt: Attempt) -> None:
         """Each batch is run in `parts`, to fit the device's memory."""
         self.course, self.parts, self.lesson = course, parts, course.lesson
-        self.host, self.checkpoints, self.forecast = host, checkpoints, forecast
+        self.scorer, self.host, self.team = attempt.scorer, attempt.host, attempt.team
+        self.checkpoints, self.forecast = attempt.checkpoints, attempt.forecast
         self.lesson.prepare()
         self.optimizer = self.lesson.optimizer(course.descent)
         self.average = None
         if decay := course.descent.ema:
             self.average = ModelEmaV3(self.lesson.learner, decay, use_warmup=True)
-        self.schedule = Schedule(course, self.optimizer, limit)
+        self.schedule = Schedule(course, self.optimizer, limit, self.team)
         self.parameters = sum(parameter.numel() for parameter in self.lesson.parameters())
-        self.meter = Meter(course.batches.size)
+        self.meter = Meter(course.batches.size, self.team)
         self.best_score, self.best_step = -math.inf, 0
         self.best_weights: dict[str, Any] = {}
+        self.validating = False
 
     def run(self, interlude: Callable[[], None]) -> Finish:
         """Train to the end, and leave the learner with the last weights that validated well.
 
         `interlude` is slow work that should not hold up the first step.
         """
-        course, lesson, schedule = self.course, self.lesson, self.schedule
-        torch.manual_seed(course.seed)
+        course, schedule = self.course, self.schedule
+        torch.manual_seed(course.seed + (self.team.rank << 16))
         if state := self.checkpoints.phases.get(course.phase):
             self._restore(state)
         self.forecast.begin(course, schedule)
-        steps = range(schedule.step, 0 if schedule.ended else course.steps)
+        with self.checkpoints.following(course.phase, self._state):
+            if self.validating:
+                self._validate()
+                self.checkpoints.save()
+            if not schedule.ended:
+                self._train(interlude)
+        self.lesson.learner.load_state_dict(self.best_weights)
+        self.lesson.eval()
+        self.forecast.end(course.phase)
+        best = self.best_score, self._epoch(self.best_step)
+        return Finish(schedule.step, self._epoch(schedule.step), *best, self.parts)
+
+    def _train(self, interlude: Callable[[], None]) -> None:
+        course, lesson, schedule = self.course, self.lesson, self.schedule
+        steps, parallel = range(schedule.step, course.steps), self.team.parallel(lesson)
         with course.stored.keeping() if course.stored else nullcontext() as keep:
             for batch in load(course.source, steps, lesson.device):
                 if batch.step == max(steps.start, 1):
                     self._pause_for(interlude)
+                    # The old one has seen any trial steps, and would count their weights as used.
+                    parallel = self.team.parallel(lesson)
                 if keep and (fresh := lesson.consult(batch, self.parts)) is not batch:
                     keep(batch := fresh)
                 schedule.set_rate()
-                self.meter.add(lesson.step(batch, self.optimizer, self.parts, schedule.scale))
+                terms = lesson.step(batch, self.optimizer, self.parts, schedule.scale, parallel)
+                self.meter.add(terms)
                 schedule.advance()
                 if self.average:
                     self.average.update(lesson.learner, schedule.step)
                 self._look_up()
                 if schedule.ended:
                     break
-        lesson.learner.load_state_dict(self.best_weights)
-        lesson.eval()
-        self.forecast.end(course.phase)
-        best = self.best_score, self._epoch(self.best_step)
-        return Finish(schedule.step, self._epoch(schedule.step), *best, self.parts)
 
     def _epoch(self, step: int) -> int:
         return math.ceil(step / self.course.steps_per_epoch)
@@ -92,10 +97,11 @@ class Loop:
 
     def _look_up(self) -> None:
         """Between two steps: report, validate, save or stop, as each is due."""
-        schedule = self.schedule
-        epoch_ended = schedule.ended or schedule.step % self.course.steps_per_epoch == 0
-        stopping = self.host.should_stop()
-        saving = stopping or schedule.ended or self.checkpoints.due(epoch_ended, self.parameters)
+        schedule, epoch_ended = self.schedule, self.schedule.epoch_ended
+        stopping, due = self.team.decide(
+            lambda: (self.host.should_stop(), self.checkpoints.due(epoch_ended, self.parameters))
+        )
+        saving = stopping or due or schedule.ended
         # Reading the loss waits for the device, so it is read some 200 times in all.
         interval = min(max(schedule.expected_steps // 200, 5), 100)
         if epoch_ended or saving or schedule.step == 1 or schedule.step % interval == 0:
@@ -105,7 +111,7 @@ class Loop:
             if epoch_ended:
                 self._validate()
             if saving:
-                self.checkpoints.save(self.course.phase, self._state())
+                self.checkpoints.save()
         if stopping:
             raise Stopped
         self.forecast.advance(self.course, schedule)
@@ -114,9 +120,12 @@ class Loop:
         course, lesson, task = self.course, self.lesson, self.lesson.task
         # Going through training mode clears what some models cache in evaluation mode.
         network = self.average.module.train() if self.average else lesson.learner
-        score = task.score(network, course.validation, lesson.device)
+        self.team.share_buffers(network)
+        self.validating, step = True, self.schedule.step
+        with self.scorer.of(f"{course.phase} at step {step}"):
+            score = task.score(network, course.validation, lesson.device)
+        self.validating, headline = False, task.headline(score)
         lesson.train()
-        headline, step = task.headline(score), self.schedule.step
         if headline > self.best_score:
             self.best_step = step
         elif course.patience and step - self.best_step == course.patience * course.steps_per_epoch:
@@ -147,27 +156,32 @@ class Loop:
         state = {
             "schedule": self.schedule.state_dict(),
             "best": (self.best_score, self.best_step, self.best_weights),
+            "validating": self.validating,
         }
-        if self.schedule.ended:
+        if self.schedule.ended and not self.validating:
             return state
+        own = self.lesson.own_state(), self.lesson.device.random_state()
         return state | {
             "lesson": self.lesson.state_dict(),
             "optimizer": self.optimizer.state_dict(),
             "average": self.average and self.average.state_dict(),
             "meter": self.meter.state_dict(),
-            "random": self.lesson.device.random_state(),
+            "devices": self.team.gather(own),
         }
 
     def _restore(self, state: dict[str, Any]) -> None:
         self.schedule.load_state_dict(state["schedule"])
         self.best_score, self.best_step, self.best_weights = state["best"]
-        if not self.schedule.ended:
+        self.validating = state["validating"]
+        if self.validating or not self.schedule.ended:
+            own, random = state["devices"][self.team.rank]
+            state["lesson"].update(own)
             self.lesson.load_state_dict(state["lesson"])
             self.optimizer.load_state_dict(state["optimizer"])
             if self.average:
                 self.average.load_state_dict(state["average"])
             self.meter.load_state_dict(state["meter"])
-            self.lesson.device.set_random_state(state["random"])
+            self.lesson.device.set_random_state(random)
             self.host.log(
                 f"Resuming the {self.course.phase} phase after step {self.schedule.step}."
             )

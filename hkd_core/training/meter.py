@@ -4,13 +4,16 @@ import time
 from collections import Counter
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
+from hkd_core.team import Team
+
 
 class Meter:
-    def __init__(self, batch_size: int) -> None:
-        self.batch_size = batch_size
+    def __init__(self, batch_size: int, team: Team) -> None:
+        self.batch_size, self.team = batch_size, team
         self._pending: list[dict[str, Tensor]] = []
         self._epoch: Counter[str] = Counter()
         self._since = time.perf_counter()
@@ -19,10 +22,11 @@ class Meter:
         self._pending.append(terms)
 
     def read_steps(self) -> dict[str, float]:
-        """The means since the last reading."""
+        """The means since the last reading, over all devices."""
         steps = len(self._pending)
         terms = torch.stack([term for step in self._pending for term in step.values()])
-        sums = terms.view(steps, -1).sum(dim=0).tolist()
+        own = terms.view(steps, -1).sum(dim=0).tolist()
+        sums = np.mean(self.team.gather(own), axis=0).tolist()
         now = time.perf_counter()
         totals: Any = dict(zip(self._pending[0], sums, strict=True))
         totals |= {"steps": steps, "seconds": now - self._since}

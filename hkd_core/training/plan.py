@@ -4,20 +4,21 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from hkd_core.host import Host
+from hkd_core.team import Team
 
 VERSION = 1
 Choice = TypeVar("Choice")
 
 
 class Plan:
-    def __init__(self, host: Host) -> None:
-        self._host = host
-        self._choices: dict[str, Any] = host.load_plan() or {"version": VERSION}
+    def __init__(self, host: Host, team: Team) -> None:
+        self._host, self._team = host, team
+        self.choices: dict[str, Any] = {"version": VERSION} | (host.load_plan() or {})
 
     def choose(self, name: str, probe: Callable[[], Choice]) -> Choice:
-        """`probe` returns something that JSON can hold."""
-        if name not in self._choices:
-            self._choices[name] = probe()
-            self._host.save_plan(self._choices)
-        choice: Choice = self._choices[name]
+        """`probe` runs on the first device alone, and returns something that JSON can hold."""
+        if name not in self.choices:
+            self.choices[name] = self._team.decide(probe)
+            self._host.save_plan(self.choices)
+        choice: Choice = self.choices[name]
         return choice

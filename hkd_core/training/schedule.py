@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import torch
 
+from hkd_core.team import Team
 from hkd_core.training.course import Course
 
 # Views reach their full size at this share of the phase.
@@ -24,8 +25,10 @@ class Limit(NamedTuple):
 
 
 class Schedule:
-    def __init__(self, course: Course, optimizer: torch.optim.Optimizer, limit: Limit) -> None:
-        self.course, self.limit = course, limit
+    def __init__(
+        self, course: Course, optimizer: torch.optim.Optimizer, limit: Limit, team: Team
+    ) -> None:
+        self.course, self.limit, self.team = course, limit, team
         self._rates = course.descent.create_scheduler(optimizer, course.steps)
         self.step, self._position = 0, 0.0
         self.expected_steps = self._most_steps = course.steps
@@ -34,6 +37,10 @@ class Schedule:
     @property
     def ended(self) -> bool:
         return self.step >= self.expected_steps
+
+    @property
+    def epoch_ended(self) -> bool:
+        return self.ended or self.step % self.course.steps_per_epoch == 0
 
     @property
     def scale(self) -> float:
@@ -46,7 +53,9 @@ class Schedule:
 
     def advance(self) -> None:
         self.step += 1
-        left = math.floor(min(self._most_steps - self.step, self._affordable_steps()))
+        left = self._most_steps - self.step
+        if self.limit.deadline < math.inf:
+            left = min(left, math.floor(self.team.decide(self._affordable_steps)))
         self._position += (self.course.steps - self._position) / (left + 1)
         self.expected_steps = self.step + left
 

@@ -117,7 +117,7 @@ class StoredOutputs:
 
 def _spans(batches: TrainingBatches, batch: Batch) -> list[tuple[int, list[int]]]:
     """For each stream, its first position in `batch` and the checksums of the teacher's pixels."""
-    parts = batch.images[-1].split([stream.count for stream in batches.streams])
+    parts = batch.images[-1].split([len(stream.rows) for stream in batches.streams])
     return [
         (stream.start(batch.step), [zlib.crc32(image.data) for image in images.numpy()])
         for stream, images in zip(batches.streams, parts, strict=True)

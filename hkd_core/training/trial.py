@@ -13,6 +13,7 @@ from torch import Tensor
 
 from hkd.errors import InvalidInput
 from hkd_core.data.batches import Batch
+from hkd_core.memory import Memory, Work
 from hkd_core.training.course import Course
 from hkd_core.training.descent import Descent
 from hkd_core.training.lesson import Lesson
@@ -35,23 +36,17 @@ class Trial(TypedDict):
     seconds_per_step: float
 
 
-def try_course(course: Course) -> Trial:
-    lesson = course.lesson
+def try_course(course: Course, memory: Memory) -> Trial:
+    lesson, most = course.lesson, course.batches.most_parts
     # A GPU must have room for the teacher too, since later outputs may not be stored.
     batch = (course.batches if lesson.device.is_gpu else course.source)[0]
     lesson.prepare()
-    most = course.batches.size // 2  # batch norm needs two images
     try:
         with _undone(lesson):
-            parts = min(_parts_that_fit(lesson, batch), most)
-            while (seconds := _time_sample(lesson, batch, parts, course.grow_from)) is None:
-                if parts == most:
-                    raise InvalidInput(
-                        "out_of_memory",
-                        "training.image_size: two images at a time are too many for the memory of "
-                        f"{lesson.device.name}. Use a smaller size or teacher, or method kd.",
-                    )
-                parts = min(2 * parts, most)
+            with memory.holding(work_of(course, most)):
+                parts = parts_within(memory, course, _parts_that_fit(lesson, batch))
+            with memory.holding(work_of(course, parts)):
+                seconds = _time_sample(lesson, batch, parts, course.grow_from)
     except (RuntimeError, ValueError, AssertionError) as error:
         way_out = "another model" if lesson.method is None else "another model, or method kd"
         size = "another image size" if course.grow_from == 1 else "no training.grow_from"
@@ -61,6 +56,18 @@ def try_course(course: Course) -> Trial:
             f"Try {size}, {way_out}.",
         ) from error
     return Trial(parts=parts, seconds_per_step=seconds)
+
+
+def work_of(course: Course, parts: int) -> Work:
+    batches = course.batches
+    least = batches.at_a_time(batches.most_parts)
+    return Work(f"the {course.phase} phase", batches.at_a_time(parts), least)
+
+
+def parts_within(memory: Memory, course: Course, parts: int) -> int:
+    """`parts`, or more if the phase has run out of memory before."""
+    name, whole, _ = work_of(course, 1)
+    return min(max(parts, math.ceil(whole / memory.most(name, whole))), course.batches.most_parts)
 
 
 def compiling_pays(course: Course, parts: int) -> bool:
@@ -109,19 +116,15 @@ def _kept_bytes(lesson: Lesson, batch: Batch) -> int:
     return sum(storage.nbytes() for storage in kept.values())
 
 
-def _time_sample(lesson: Lesson, batch: Batch, parts: int, least_scale: float) -> float | None:
-    """Seconds for the whole batch, or None when the device runs out of memory."""
+def _time_sample(lesson: Lesson, batch: Batch, parts: int, least_scale: float) -> float:
+    """Seconds for the whole batch."""
     sample = batch.part(0, parts)
     if not lesson.device.is_gpu:
         pixels = max(math.prod(images.shape[1:3]) for images in batch.images)
         sample = sample.rows(slice(max(CPU_TRIAL_PIXELS // pixels, 2)))
-    try:
-        if least_scale < 1:
-            lesson(sample, least_scale)
-        return _time_steps(lesson, sample) * len(batch.targets) / len(sample.targets)
-    except torch.OutOfMemoryError:
-        lesson.zero_grad()
-        return None
+    if least_scale < 1:
+        lesson(sample, least_scale)
+    return _time_steps(lesson, sample) * len(batch.targets) / len(sample.targets)
 
 
 def _time_steps(lesson: Lesson, batch: Batch) -> float:

@@ -144,7 +144,7 @@ def test_cropping_equals_resizing_and_then_cutting_out_the_centre():
 @pytest.mark.filterwarnings("ignore:.*pin_memory")
 def test_loader_processes_give_the_same_batches(dataset, tmp_path):
     here, there = (feed_of(dataset, tmp_path / n).training([SIZE], 8, 0) for n in "ab")
-    loaded = list(load(there, range(3, 20), SimpleNamespace(is_gpu=True)))
+    loaded = list(load(there, range(3, 20), SimpleNamespace(is_gpu=True, count=1)))
     torch.testing.assert_close(loaded, [here[step] for step in range(3, 20)], rtol=0, atol=0)
 
 

@@ -122,6 +122,6 @@ def test_a_trial_export_is_made_once_for_an_architecture_and_size(tmp_path, monk
         student = build_student(name, CLASSES, (side, side), pretrained=False)
         preprocess = Preprocess.of(CLASSES, (side, side), "crop")
         images = torch.rand(5, 3, side, side)
-        verified.try_export(student, preprocess, ["safetensors"], images, tmp_path)
+        verified.try_export(student, preprocess, ["safetensors"], images, tmp_path, tmp_path)
         counts.append(len(made))
     assert counts == [1, 1, 2, 3]

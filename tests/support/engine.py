@@ -1,6 +1,5 @@
 """Tiny networks, lessons and a host that remembers everything."""
 
-import shutil
 from contextlib import chdir, redirect_stdout
 from dataclasses import dataclass, field
 from io import StringIO
@@ -80,7 +79,6 @@ class RecordingHost(LocalHost):
 
     stop_at: tuple = ()
     steps: int = 0
-    plan: dict | None = None
     measurements: list = field(default_factory=list)
     progresses: list = field(default_factory=list)
     lines: list = field(default_factory=list)
@@ -98,18 +96,6 @@ class RecordingHost(LocalHost):
         self.steps += 1
         return self.steps in self.stop_at
 
-    def load_plan(self):
-        return self.plan
-
-    def save_plan(self, plan):
-        self.plan = plan
-
-    def load_checkpoint(self):
-        return self.scratch / "kept.pt" if (self.scratch / "kept.pt").exists() else None
-
-    def save_checkpoint(self, file):
-        shutil.copy(file, self.scratch / "kept.pt")
-
     def epochs(self, phase):
         return [m for m in self.measurements if (m.kind, m.phase) == ("epoch", phase)]
 
@@ -119,6 +105,12 @@ def new_host(folder, cache=None, **options):
 
 
 def run(dataset, out, host, weights=None, training=None, **fields):
+    return run_job(
+        small_spec(dataset, weights, training, **fields), dataset, weights or {}, out, host
+    )
+
+
+def small_spec(dataset, weights=None, training=None, **fields):
     """A small job that writes safetensors alone, unless `fields` say otherwise."""
     weights = weights or {}
     spec = {
@@ -128,8 +120,7 @@ def run(dataset, out, host, weights=None, training=None, **fields):
         "export": {"formats": []},
     } | fields
     infos = {name: describe(file) for name, file in weights.items()}
-    resolved = resolve(parse_spec(spec), Dataset(dataset).summary, infos)
-    return run_job(resolved, dataset, weights, out, host)
+    return resolve(parse_spec(spec), Dataset(dataset).summary, infos)
 
 
 def run_example(script, folder, **names):

@@ -14,11 +14,14 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
 
+import psutil
+
 from hkd.errors import HkdError
 from hkd.resources import Measurement, Phase, Progress
-from hkd_core.host import Stopped
+from hkd_core.host import Relay, Stopped
 from hkd_worker import orders
 from hkd_worker.orders import Call, CheckModel, Done, Ending, Ingest, Order, Report, Train
+from hkd_worker.pulse import Pulse
 
 
 class Line:
@@ -28,6 +31,8 @@ class Line:
         self._connection = Connection(descriptor)
         self._lock = threading.Lock()
         self.stop_asked = False
+        self._progress: Any = None
+        self._spoke_at = time.monotonic()
 
     def has_message(self) -> bool:
         return self._connection.poll()
@@ -38,6 +43,22 @@ class Line:
     def send(self, message: Report | Ending) -> None:
         with self._lock:
             self._connection.send(message)
+            self._spoke_at = time.monotonic()
+
+    def send_progress(self, progress: Any) -> None:
+        self._progress = progress
+        self.send(Report(progress))
+
+    def keep_pulse(self, progress: Any) -> None:
+        """From now on, repeat the latest progress while work goes on in silence."""
+        self._progress, self._spoke_at = progress, time.monotonic()
+
+        def repeat() -> None:
+            with self._lock:
+                self._connection.send(Report(self._progress))
+
+        arguments = (lambda: time.monotonic() - self._spoke_at), repeat
+        threading.Thread(target=Pulse(psutil.Process()).keep, args=arguments, daemon=True).start()
 
     def call(self, method: str, *arguments: Any) -> Any:
         with self._lock:
@@ -54,16 +75,15 @@ class Line:
         os.killpg(os.getpid(), signal.SIGKILL)
 
 
-class WorkerHost:
+class WorkerHost(Relay):
     """`hkd_core.host.Host`, by way of the supervisor."""
 
     def __init__(self, line: Line, order: Train) -> None:
+        super().__init__(line.call, order.scratch, order.cache, order.cache_bytes)
         self._line = line
-        self.scratch, self.cache = order.scratch, order.cache
-        self.cache_bytes = order.cache_bytes
 
     def progress(self, phase: Phase, progress: Progress) -> None:
-        self._line.send(Report((phase, progress)))
+        self._line.send_progress((phase, progress))
 
     def measure(self, measurement: Measurement) -> None:
         self._line.send(Report(measurement))
@@ -74,32 +94,12 @@ class WorkerHost:
     def should_stop(self) -> bool:
         return self._line.stop_asked
 
-    def load_plan(self) -> dict[str, Any] | None:
-        plan: dict[str, Any] | None = self._line.call("load_plan")
-        return plan
-
-    def save_plan(self, plan: dict[str, Any]) -> None:
-        self._line.call("save_plan", plan)
-
-    def load_checkpoint(self) -> Path | None:
-        file: Path | None = self._line.call("load_checkpoint")
-        return file
-
-    def save_checkpoint(self, file: Path) -> None:
-        self._line.call("save_checkpoint", file)
-
-    def load_shared(self, key: str) -> Path | None:
-        file: Path | None = self._line.call("load_shared", key)
-        return file
-
-    def save_shared(self, key: str, file: Path) -> None:
-        self._line.call("save_shared", key, file)
-
 
 def _carry_out(order: Order, line: Line) -> Any:
     # Each kind imports only its own libraries: ingestion starts without torch.
     match order:
         case Ingest(source, out, scratch, limits):
+            line.keep_pulse(0)
             from hkd_core.ingest import ingest
 
             if not isinstance(source, Path):
@@ -108,12 +108,14 @@ def _carry_out(order: Order, line: Line) -> Any:
                 source = fetch(source, scratch, limits)
             return ingest(source, out, limits, _now_and_then(line))
         case CheckModel(upload, info, out):
+            line.keep_pulse(None)
             from hkd_core.weights.upload import convert
 
             return convert(upload, info, out)
         case Train(spec, dataset, weights, out):
             # systemd and Slurm signal every process of a service, not only its first.
             signal.signal(signal.SIGTERM, lambda *_: setattr(line, "stop_asked", True))
+            line.keep_pulse(("preparing", Progress()))
             from hkd_core.job import run_job
 
             return run_job(spec, dataset, weights, out, WorkerHost(line, order))
@@ -126,7 +128,7 @@ def _now_and_then(line: Line) -> Callable[[int], None]:
         nonlocal due
         if time.monotonic() >= due:
             due = time.monotonic() + 0.5
-            line.send(Report(images_read))
+            line.send_progress(images_read)
 
     return report
 

@@ -3,9 +3,10 @@
 The supervisor sends one order. The child sends calls, some of which wait for an answer, and then
 one ending. On the child's standard input the supervisor writes ALIVE when it takes the child and
 whenever it has renewed the lease, and STOP to ask for a checkpoint and an exit.
+
+A child that is at work sends something every 20 s at least; `hkd_worker.pulse` sees to that.
 """
 
-import errno
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -15,6 +16,7 @@ from hkd.limits import Limits
 from hkd.resources import Failure, WeightsInfo
 from hkd.sources import Source
 from hkd.spec import JobSpec
+from hkd_core.faults import Died, is_disk_full
 
 ALIVE = b"."
 STOP = b"s"
@@ -79,13 +81,16 @@ class Interrupted:
 
 Ending = Done | Failure | Interrupted
 STOPPED = Interrupted("Its worker was told to stop.", crashed=False)
+OUT_OF_MEMORY = Interrupted("The kernel killed its process, as memory ran out.", crashed=True)
 
 
 def ending_for(error: Exception) -> Ending:
     """An unforeseen error's text may hold the server's paths, so only the log shows it."""
     if isinstance(error, HkdError):
         return Failure(code=error.code, message=error.message)
-    if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
+    if isinstance(error, Died):
+        return Interrupted(str(error), crashed=True)
+    if is_disk_full(error):
         return Interrupted("The worker's disk is full.", crashed=True)
     cause = f"It met an unforeseen {type(error).__name__}; the worker's log has the details."
     return Interrupted(cause, crashed=True)

@@ -10,8 +10,10 @@ from contextlib import suppress
 from multiprocessing import Pipe
 from typing import TextIO
 
+from hkd_core.faults import how_it_ended
+from hkd_core.oom_killer import OomKiller
 from hkd_core.process import ENVIRONMENT
-from hkd_worker.orders import Interrupted
+from hkd_worker.orders import OUT_OF_MEMORY, Interrupted
 
 # -P keeps a user's `torch.py` or `hkd/` in the working folder from being imported.
 COMMAND = [sys.executable, "-P", "-m", "hkd_worker.child"]
@@ -35,6 +37,7 @@ class Child:
                 start_new_session=True,
             )
         self.pid = self._process.pid
+        self._killer: OomKiller | None = None
         self._reaper = threading.Thread(target=self._reap, daemon=True)
         self._reaper.start()
 
@@ -43,6 +46,9 @@ class Child:
         return self._process.poll() is None
 
     def tell(self, sign: bytes) -> None:
+        # From the first sign on: what happened while it was a spare has no bearing on its task.
+        self._killer = self._killer or OomKiller()
+        self._killer.has_just_struck()
         assert self._process.stdin is not None
         with suppress(BrokenPipeError):
             self._process.stdin.write(sign)
@@ -65,13 +71,9 @@ class Child:
         """Why the process ended without a word."""
         self.finish(grace=5)
         code = self._process.returncode
-        if code == -signal.SIGKILL:
-            cause = "Its process was killed, which most often means that memory ran out."
-        elif code < 0:
-            cause = f"Its process was ended by a signal: {signal.strsignal(-code)}."
-        else:
-            cause = f"Its process exited with code {code}; the worker's log has the details."
-        return Interrupted(cause, crashed=True)
+        if code == -signal.SIGKILL and self._killer and self._killer.has_just_struck():
+            return OUT_OF_MEMORY
+        return Interrupted(f"Its process {how_it_ended(code)}.", crashed=True)
 
     def _reap(self) -> None:
         self._process.wait()
