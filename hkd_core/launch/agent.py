@@ -13,6 +13,7 @@ def main(parent: int, folder: Path, devices: int) -> None:
     die_with_parent()
     if os.getppid() != parent:
         return
+    from torch.distributed.elastic.multiprocessing.api import SignalException
     from torch.distributed.elastic.multiprocessing.errors import ChildFailedError
     from torch.distributed.run import parse_args, run
 
@@ -36,6 +37,8 @@ def main(parent: int, folder: Path, devices: int) -> None:
     except ChildFailedError as error:
         codes = {rank: failure.exitcode for rank, failure in error.failures.items()}
         (folder / EXIT_CODES).write_text(json.dumps(codes))
+    except SignalException as stop:  # it has passed the signal on, and waited for the ranks
+        sys.exit(128 + stop.sigval)
 
 
 if __name__ == "__main__":
