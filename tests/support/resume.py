@@ -1,6 +1,7 @@
 """Jobs that are cut off at a checkpoint and taken up again, on one device or on several."""
 
 import copy
+import hashlib
 import shutil
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -15,6 +16,7 @@ from hkd_core.local import KEPT
 from hkd_core.team import ALONE
 from hkd_core.training import scorer
 from hkd_core.training.checkpoints import Checkpoints
+from hkd_core.training.lesson import Lesson
 from tests.support.engine import RecordingHost, convnet, small_spec
 
 NARROW = {"pat": {"width": 16, "queries": 16}, "sfkd": {"width": 32}, "reviewkd": {"width": 8}}
@@ -114,15 +116,22 @@ def whole_job(dataset, teacher, folder, team=ALONE, **training):
 
 def calm_and_resumed(job):
     """The weights of an undisturbed run, and of one killed after a step. Steps have two parts."""
-    calm = job.run(
-        "calm",
-        plan={"trial distilling": {"parts": 2, "seconds_per_step": 0.01}},
-        due=lambda host: host.progresses[-1][0] == "distilling" and not host.snapshots,
+
+    def weights(name, *start, **options):
+        with patch.object(Lesson, "prepare", autospec=True, side_effect=Lesson.prepare) as prepare:
+            host = job.run(name, *start, **options)
+        # The method's own too: a few steps do not carry PAT's feedback as far as the student.
+        method = prepare.call_args.args[0].method
+        own = b"".join(parameter.detach().numpy().tobytes() for parameter in method.parameters())
+        return host, hashlib.sha256(host.weights + own).hexdigest()
+
+    plan = {"trial distilling": {"parts": 2, "seconds_per_step": 0.01}}
+    host, calm = weights(
+        "calm", plan=plan, due=lambda it: it.progresses[-1][0] == "distilling" and not it.snapshots
     )
-    start = job.team.gather(calm.snapshots)[0][0]
-    resumed = job.run("resumed", start)
-    assert job.team.rank or "Resuming the distilling phase after step 1." in resumed.lines
-    return calm.weights, resumed.weights
+    host, resumed = weights("resumed", job.team.gather(host.snapshots)[0][0])
+    assert job.team.rank or "Resuming the distilling phase after step 1." in host.lines
+    return calm, resumed
 
 
 def epochs(host):
