@@ -18,7 +18,7 @@ from hkd_worker import orders
 from hkd_worker.attempt import Attempt
 from hkd_worker.orders import Call, Done, Ending, Interrupted, Report
 from hkd_worker.process import Child
-from hkd_worker.work import WORK, Work
+from hkd_worker.work import WORK, Training, Work
 
 # Reports are stored together, at most this often.
 BATCH_SECONDS = 0.25
@@ -49,6 +49,8 @@ class Supervisor:
         try:
             work = WORK[self._attempt.lease.kind](self._attempt)
             ending = self._converse(work)
+            if ending == orders.OUT_OF_MEMORY and isinstance(work, Training):
+                ending = work.after_memory_kill()
             if isinstance(ending, Done):
                 work.publish(ending.result)
             # Time for libraries to remove their temporary files and shared memory.

@@ -6,12 +6,13 @@ from typing import Any, Protocol
 
 from hkd.resources import Artifact, DatasetSummary, Result, WeightsInfo
 from hkd.sources import parse_source
+from hkd_core.memory import make_room
 from hkd_core.weights.file import read_info
 from hkd_store import attempts, datasets, folders, models
 from hkd_store.tables import Document, Kind
 from hkd_worker import cache
 from hkd_worker.attempt import Attempt
-from hkd_worker.orders import CheckModel, Ingest, Order, Train
+from hkd_worker.orders import OUT_OF_MEMORY, CheckModel, Ingest, Interrupted, Order, Train
 
 
 class Work(Protocol):
@@ -108,6 +109,13 @@ class Training:
     def save_shared(self, key: str, file: Path) -> None:
         with self._attempt.stored("shared", [(folders.SHARED, file)]) as shared:
             self._attempt.do(attempts.save_shared, self._start.digest, key, shared)
+
+    def after_memory_kill(self) -> Interrupted:
+        """No crash, if the next attempt can take fewer images at a time."""
+        if (room := make_room(self.order.scratch, self._plan)) is None:
+            return OUT_OF_MEMORY
+        self.save_plan(room.plan)
+        return Interrupted(room.message, crashed=False)
 
     def publish(self, result: Result) -> None:
         files = _named_files(self.order.out)
