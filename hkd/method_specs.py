@@ -19,7 +19,13 @@ class Options(Section):
 class PatSpec(Options):
     """Perspective-Aware Teaching: stage features, matched through attention and teacher prompts."""
 
-    published: ClassVar = {"prompt_every": 1, "standardise": False}
+    published: ClassVar = {
+        "prompt_every": 1,
+        "standardise": False,
+        "temperature": 1.0,
+        "feature_weight": 1.0,
+        "regulariser_weight": 1.0,
+    }
 
     name: Literal["pat"] = "pat"
     queries: Literal[4, 16, 36, 64, 100, 144, 196, 256] = 64
@@ -36,19 +42,19 @@ class PatSpec(Options):
     """The prompts learn from one image in so many. The paper's learn from all: use 1."""
     standardise: bool = True
     """Standardise the teacher's channels before matching them. The paper does not: use false."""
-    temperature: Temperature = 1.0
+    temperature: Temperature = 3.0
     kd_weight: Weight = 1.0
     """α, on the KL divergence from the untouched teacher."""
-    feature_weight: Weight = 1.0
+    feature_weight: Weight = 10.0
     """β, on the hierarchical context loss."""
-    regulariser_weight: Weight = 1.0
+    regulariser_weight: Weight = 10.0
     """γ, on the KL divergence between the untouched and the prompted teacher."""
 
 
 class SfkdSpec(Options):
     """Spatial-frequency distillation: Fourier amplitudes of the last map's wavelet bands."""
 
-    published: ClassVar = {"kd_weight": 0.0, "direct_weight": 0.0}
+    published: ClassVar = {"kd_weight": 0.0, "direct_weight": 0.0, "pooled_weight": 0.0}
 
     name: Literal["sfkd"] = "sfkd"
     levels: Annotated[int, Field(ge=1, le=4)] | None = None
@@ -73,6 +79,8 @@ class SfkdSpec(Options):
     """On the KL divergence of the student's own logits. The paper has no such term: use 0."""
     direct_weight: Weight = 40.0
     """On the cosine distance between the two maps. The paper has no such term: use 0."""
+    pooled_weight: Weight = 20.0
+    """The same, between the features that the two classifiers read."""
 
 
 class KdSpec(Options):
@@ -152,8 +160,10 @@ class ReviewKdSpec(Options):
 class RsdSpec(Options):
     """Redundancy suppression: each pooled feature correlates with the teacher's, and no other."""
 
+    published: ClassVar = {"weight": 0.1}
+
     name: Literal["rsd"] = "rsd"
-    weight: Weight = 0.1
+    weight: Weight = 0.02
     redundancy_weight: Weight = 0.01
     """On the correlations between different features, relative to the matching ones."""
 

@@ -19,7 +19,6 @@ IMAGENET_SCALE = 250_000
 PAPER_SIDE = 224
 
 _AUTO: Values = {
-    "optimizer": "adamw",
     "schedule": "cosine",
     "final_lr": 0.0,
     "warmup": 0.1,
@@ -54,6 +53,7 @@ _PAPER_CNN: Values = _PAPER | {
     "clip": 0.0,
 }
 _PAPER_OTHER: Values = _PAPER | {
+    "optimizer": "adamw",
     "lr": 5e-4,
     "final_lr": 1e-5,
     "warmup": 20 / 300,
@@ -91,11 +91,11 @@ def check(training: Training, batch_norm: bool) -> None:
             "training.patience: recipe paper scores every epoch on the final split, which must "
             "decide nothing. Leave it out.",
         )
-    usual = (_PAPER_CNN if paper and batch_norm else _AUTO)["optimizer"]
-    if training.optimizer not in (None, usual) and None in (training.lr, training.weight_decay):
+    suited = ["sgd"] if paper and batch_norm else ["adamw", "muon"]
+    if training.optimizer not in (None, *suited) and None in (training.lr, training.weight_decay):
         raise InvalidInput(
             "invalid_spec",
-            f"training.optimizer: recipe {training.recipe} has rates for {usual} with this "
+            f"training.optimizer: recipe {training.recipe} has rates for {suited[0]} with this "
             f"student, which do not suit {training.optimizer}. Set training.lr and "
             "training.weight_decay too.",
         )
@@ -112,12 +112,20 @@ def fill(training: Training, values: Values) -> None:
 def fill_auto(spec: JobSpec, dataset: DatasetSummary, batch_norm: bool) -> None:
     training, pretrained = spec.training, bool(spec.student.pretrained)
     labelled, unlabelled = dataset.splits["train"], dataset.splits.get("unlabelled", 0)
-    # Pretrained networks without batch norm (transformers, ConvNeXt) lose their features at the
-    # rate that suits the others.
-    tuning = 1.5e-3 if batch_norm else 2e-4
     images = labelled + (unlabelled if training.unlabelled_ratio else 0)
-    batch_size = min(default_batch_size(labelled), max(images, 2))
-    fill(training, _AUTO | {"lr": tuning if pretrained else 1e-3, "batch_size": batch_size})
+    batch_size = default_batch_size(labelled)
+    fill(training, _AUTO | {"optimizer": "adamw" if pretrained else "muon"})
+    if pretrained:
+        # Networks without batch norm (transformers, ConvNeXt) lose their features at the rate
+        # that suits the others.
+        lr = 1.5e-3 if batch_norm else 2e-4
+    elif training.optimizer == "muon":
+        lr = 4e-3 if batch_norm else 3e-3
+        # Its step costs the same for any batch, and as much as dozens of small images.
+        batch_size = max(batch_size, 64) if labelled >= 1000 else batch_size
+    else:
+        lr = 1e-3
+    fill(training, {"lr": lr, "batch_size": min(batch_size, max(images, 2))})
     fill(training, {"epochs": _epochs(training, pretrained, labelled, unlabelled)})
 
 
@@ -149,7 +157,7 @@ def departures(spec: JobSpec, batch_norm: bool, dataset: DatasetSummary) -> Iter
 
 def _epochs(training: Training, pretrained: bool, labelled: int, unlabelled: int) -> int:
     assert training.batch_size
-    steps, least, most = (660, 8, 20) if pretrained else (8000, 30, 100)
+    steps, least, most = (660, 8, 20) if pretrained else (4000, 30, 100)
     epochs = epochs_for(steps, labelled, training.batch_size, least, most)
     # So few images that those epochs are over before the student has moved.
     epochs = max(epochs, epochs_for(300, labelled, training.batch_size, 1, 60))

@@ -90,7 +90,7 @@ class Training(Section):
     """The student's, in training and in the export: a side, or `[height, width]`."""
     lr: Annotated[float, Field(gt=0, le=1e6)] | None = None
     """The peak learning rate."""
-    optimizer: Literal["adamw", "sgd"] | None = None
+    optimizer: Literal["adamw", "muon", "sgd"] | None = None
     schedule: Literal["cosine", "step"] | None = None
     """`step` cuts the rate tenfold after each 30% of the phase."""
     final_lr: Annotated[float, Field(ge=0, le=1e6)] | None = None

@@ -4,8 +4,6 @@ from dataclasses import dataclass, field
 from typing import Any
 
 SEEDS = (0, 1)
-# A trial has this share of the case's epochs.
-TRIAL_SHARE = 0.5
 
 
 @dataclass(frozen=True)
@@ -16,21 +14,28 @@ class Case:
     teacher: dict[str, Any]
     student: dict[str, Any]
     training: dict[str, Any]
+    trial_data: str
+    trial_training: dict[str, Any]
+    """Trials are shorter, and see no image of a `test` split."""
     extras: dict[str, dict[str, Any]] = field(default_factory=dict)
     """Further methods, by their labels. They run untuned, on the first seed."""
 
 
-# Each trial is the fields of a spec. The first is the method as it ships.
+def _methods(names: str, *rows: tuple[float, ...]) -> list[dict[str, Any]]:
+    return [{"method": dict(zip(names.split(), row, strict=True))} for row in rows]
+
+
+# Each trial is the fields of a spec.
 TRIALS: dict[str, list[dict[str, Any]]] = {
-    "none": [{}, {"training": {"label_smoothing": 0.3}}, {"training": {"weight_decay": 0.5}}],
-    "kd": [{}, {"method": {"temperature": 3}}, {"method": {"temperature": 3, "weight": 4}}],
-    "rsd": [{}, {"method": {"weight": 0.02}}, {"method": {"weight": 0.004}}],
-    "sfkd": [{}, {"method": {"direct_weight": 10}}, {"method": {"kd_weight": 4}}],
-    "pat": [
-        {},
-        {"method": {"temperature": 3}},
-        {"method": {"temperature": 3, "feature_weight": 4}},
-    ],
+    "none": [{}, {"training": {"label_smoothing": 0.3}}, {"training": {"weight_decay": 0.3}}],
+    "kd": _methods("temperature weight", (1, 1), (3, 1), (3, 4)),
+    "rsd": _methods("weight", (0.006,), (0.02,), (0.06,)),
+    "sfkd": _methods(
+        "direct_weight pooled_weight kd_weight", (10, 5, 1), (40, 20, 1), (120, 60, 4)
+    ),
+    "pat": _methods(
+        "feature_weight regulariser_weight kd_weight", (10, 10, 1), (40, 40, 1), (40, 200, 4)
+    ),
 }
 
 EXTRAS: dict[str, dict[str, Any]] = {
@@ -40,30 +45,37 @@ EXTRAS: dict[str, dict[str, Any]] = {
     "pat, no AFP or RAA": {"name": "pat", "afp": False, "raa": False},
     "sfkd, no LCR": {"name": "sfkd", "lcr": False},
     "sfkd, no GTR": {"name": "sfkd", "gtr": False},
-    "sfkd, no direct term": {"name": "sfkd", "direct_weight": 0},
+    "sfkd, no direct terms": {"name": "sfkd", "direct_weight": 0, "pooled_weight": 0},
 }
 
 CASES = {
     "to-transformer": Case(
-        "ConvNeXt-T → DeiT-T from scratch, CIFAR-100",
-        "cifar100-12k.zip",
+        "ConvNeXt-T → DeiT-T from scratch, grocery",
+        "grocery.zip",
         {"name": "convnext_tiny.fb_in1k"},
         {"name": "deit_tiny_patch16_224", "pretrained": False},
+        {"image_size": 64, "epochs": 16},
+        "grocery.zip",
         {"image_size": 64, "epochs": 8},
         EXTRAS,
     ),
     "to-cnn": Case(
-        "ViT-S → ResNet18 from scratch, grocery",
-        "grocery.zip",
-        {"name": "vit_small_patch16_224.augreg_in21k_ft_in1k", "image_size": 96},
-        {"name": "resnet18", "pretrained": False},
-        {"image_size": 64, "epochs": 20},
+        "ViT-S → ResNet10 from scratch, CIFAR-100",
+        "cifar100-12k.zip",
+        {"name": "vit_small_patch16_224.augreg_in21k_ft_in1k"},
+        {"name": "resnet10t", "pretrained": False},
+        {"image_size": 64, "epochs": 5},
+        "cifar100-12k.zip",
+        {"image_size": 64, "epochs": 2},
     ),
+    # Pretrained models score 98% on images held out of grocery's train, so it cannot rank trials.
     "pretrained": Case(
         "ConvNeXt-T → pretrained MobileNetV2, grocery",
         "grocery.zip",
         {"name": "convnext_tiny.fb_in1k"},
         {"name": "mobilenetv2_100.ra_in1k"},
-        {"image_size": 128, "epochs": 8},
+        {"image_size": 128},
+        "cifar100-12k.zip",
+        {"image_size": 64, "epochs": 2},
     ),
 }

@@ -18,10 +18,10 @@ def finals(rows: list[Row], case: str) -> dict[str, list[Row]]:
     for row in (row for row in rows if row["case"] == case):
         seed = row["spec"]["training"]["seed"]
         if row["stage"] == "pass":
-            passes[seed] = row["seconds"]
+            passes[seed] = row["cpu_seconds"]
         elif row["stage"] == "final":
-            seconds = row["seconds"] + (0 if row["label"] in UNSTORED else passes[seed])
-            runs[row["label"]][seed] = row | {"seconds": seconds}
+            seconds = row["cpu_seconds"] + (0 if row["label"] in UNSTORED else passes[seed])
+            runs[row["label"]][seed] = row | {"cpu_seconds": seconds}
     return {label: list(by_seed.values()) for label, by_seed in runs.items()}
 
 
@@ -46,10 +46,10 @@ def plot(rows: list[Row], file: Path) -> None:
     figure = Figure(figsize=(4.5 * len(CASES), 4.5), layout="constrained")
     for axes, (name, case) in zip(figure.subplots(1, len(CASES)), CASES.items(), strict=True):
         for label, runs in finals(rows, name).items():
-            minutes = mean(run["seconds"] for run in runs) / 60
+            minutes = mean(run["cpu_seconds"] for run in runs) / 60
             scores = [100 * run["top1"] for run in runs]
             axes.errorbar(minutes, mean(scores), (max(scores) - min(scores)) / 2, fmt="o")
             axes.annotate(label, (minutes, mean(scores)), (5, 2), textcoords="offset points")
         axes.set_title(case.title, fontsize=10)
-        axes.set(xlabel="Minutes of distilling", ylabel="Top-1 on test, %", xlim=0)
+        axes.set(xlabel="Minutes of one core, distilling", ylabel="Top-1 on test, %", xlim=0)
     figure.savefig(file)

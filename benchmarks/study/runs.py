@@ -8,9 +8,10 @@ from pathlib import Path, PurePosixPath
 from typing import Any
 
 import torch
-from design import SEEDS, TRIAL_SHARE, TRIALS, Case
+from design import SEEDS, TRIALS, Case
 
 import hkd_core
+from hkd.method_specs import METHODS
 from hkd.resources import Measurement
 
 # Of each class's training images, the last so many join `val` for the trials.
@@ -44,14 +45,13 @@ def write_trial_data(archive: Path, folder: Path) -> None:
 class Runner:
     def __init__(self, name: str, case: Case, data: Path, work: Path, results: Path) -> None:
         self.name, self.case, self.results = name, case, results
-        self.archive, self.work = data / case.data, work / name
+        self.data, self.work = data, work / name
 
     def tune(self) -> dict[str, dict[str, Any]]:
         """Each method's best fields, by its top-1 on images outside `test`."""
-        epochs = max(round(TRIAL_SHARE * self.case.training["epochs"]), 1)
 
         def score(method: str, trial: dict[str, Any]) -> float:
-            spec = self._spec(trial, method, epochs=epochs, seed=SEEDS[0])
+            spec = self._spec(trial, method, **self.case.trial_training, seed=SEEDS[0])
             return self._run("trial", method, spec)["top1"]
 
         return {m: max(trials, key=lambda t: score(m, t)) for m, trials in TRIALS.items()}
@@ -68,10 +68,11 @@ class Runner:
             self._run("final", label, self._spec(fields, method["name"], seed=SEEDS[0]))
 
     def _spec(self, fields: dict[str, Any], method: str, **training: Any) -> dict[str, Any]:
+        """With all of the method's options, so that a new default asks for a new run."""
         return {
             "teacher": None if method == "none" else self.case.teacher,
             "student": self.case.student,
-            "method": {"name": method} | fields.get("method", {}),
+            "method": METHODS[method](**fields.get("method", {})).model_dump(),
             "training": self.case.training | fields.get("training", {}) | training,
         }
 
@@ -81,24 +82,24 @@ class Runner:
         for row in read(self.results):
             if key.items() <= row.items():
                 return row
-        data = self.archive
+        data = self.data / self.case.data
         if stage == "trial":
-            write_trial_data(self.archive, data := self.work / "trial-data")
+            write_trial_data(self.data / self.case.trial_data, data := self.work / "trial-data")
         times: list[float] = []
 
         def clock(measurement: Measurement) -> None:
             if measurement.phase == "distilling":
-                times.append(time.perf_counter())
+                times.append(time.process_time())
 
         options = {"out": self.work / "out", "cache": self.work / "cache", "on_metric": clock}
         result = hkd_core.distill(data, **spec, **options, export={"formats": []})
         row = key | {
             "top1": result.student.top1,
             "teacher_top1": result.teacher and result.teacher.top1,
-            "seconds": round(times[-1] - times[0], 1),
+            "cpu_seconds": round(times[-1] - times[0], 1),
             "threads": torch.get_num_threads(),
         }
         with self.results.open("a") as file:
             print(json.dumps(row), file=file)
-        print(self.name, stage, label, f"{row['top1']:.4f} in {row['seconds']} s", flush=True)
+        print(self.name, stage, label, f"{row['top1']:.4f} in {row['cpu_seconds']} s", flush=True)
         return row

@@ -11,6 +11,7 @@ from timm.scheduler.scheduler import Scheduler
 from torch import nn
 
 from hkd.spec import Training
+from hkd_core.training.muon import Muon, is_matrix
 
 SGD_MOMENTUM = 0.9
 # The `step` schedule cuts the rate tenfold after each such share of the phase.
@@ -25,7 +26,7 @@ class Descent:
     weight_decay: float
     head_scale: float = 1
     """The classifier's learning rate, as a multiple of `lr`."""
-    optimizer: Literal["adamw", "sgd"] = "adamw"
+    optimizer: Literal["adamw", "muon", "sgd"] = "adamw"
     schedule: Literal["cosine", "step"] = "cosine"
     final_lr: float = 0
     warmup: float = 0.1
@@ -38,21 +39,39 @@ class Descent:
         return cls(head_scale=head_scale, **fields)
 
     def create_optimizer(
-        self, module: nn.Module, head: Collection[nn.Parameter], exempt: Collection[str]
+        self,
+        module: nn.Module,
+        body: Collection[nn.Parameter] = (),
+        head: Collection[nn.Parameter] = (),
+        exempt: Collection[str] = (),
+        bf16: bool = False,
     ) -> torch.optim.Optimizer:
-        """Biases, norms and the parameters named in `exempt` do not decay."""
+        """Biases, norms and the parameters named in `exempt` do not decay.
+
+        Muon is for the matrices of the learner's `body`: neither its head's, nor a method's.
+        """
+        matrices = set(filter(is_matrix, body if self.optimizer == "muon" else ()))
         groups: list[dict[str, Any]] = [
             # timm's schedules multiply a group's rate by its `lr_scale`.
-            group | {"params": members, "lr_scale": scale}
+            group | {"params": members, "lr_scale": scale, "orthogonal": orthogonal}
             for group in param_groups_weight_decay(
                 module, self.weight_decay, no_weight_decay_list=exempt
             )
             for in_head, scale in ((False, 1), (True, self.head_scale))
-            if (members := [p for p in group["params"] if (p in head) == in_head])
+            for orthogonal in (False, True)
+            if (
+                members := [
+                    p
+                    for p in group["params"]
+                    if (p in head) == in_head and (p in matrices) == orthogonal
+                ]
+            )
         ]
         optimizer: torch.optim.Optimizer
         if self.optimizer == "sgd":
             optimizer = torch.optim.SGD(groups, self.lr, SGD_MOMENTUM, nesterov=True, foreach=True)
+        elif self.optimizer == "muon":
+            optimizer = Muon(groups, self.lr, bf16)
         else:
             optimizer = torch.optim.AdamW(groups, self.lr, fused=True)
         if self.clip:

@@ -104,7 +104,8 @@ class Lesson(nn.Module):
         model = self.learner.model
         exempt = [f"learner.model.{name}" for name in getattr(model, "no_weight_decay", set)()]
         head = head_parameters(model, len(self.task.classes))
-        return descent.create_optimizer(self, head, exempt)
+        body = set(model.parameters()) - head
+        return descent.create_optimizer(self, body, head, exempt, self.device.bf16)
 
     def step(
         self,

@@ -26,7 +26,11 @@ from hkd_core.models.outputs import Outputs
 VERSION = 1
 # Maps take many times the room of logits, and fewer methods read them.
 EXPENDABLE = ".map"
-READ = {"logits": ["logits"], "pooled": ["logits", "pooled"], "last_map": ["logits", "map"]}
+READ = {
+    "logits": ["logits"],
+    "pooled": ["logits", "pooled"],
+    "last_map": ["logits", "pooled", "map"],
+}
 
 
 class Column(NamedTuple):

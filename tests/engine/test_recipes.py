@@ -68,7 +68,7 @@ def test_what_a_user_sets_survives_being_sent_and_is_listed(whole):
 
 def test_the_default_method_loses_our_terms_and_can_be_stored():
     spec = parse_spec({"dataset": "ds", "teacher": "a", "student": "b", "training": PAPER})
-    assert (spec.method.direct_weight, spec.method.kd_weight) == (0, 0)
+    assert spec.method.direct_weight == spec.method.pooled_weight == spec.method.kd_weight == 0
     assert parse_spec(spec.model_dump(exclude_unset=True)).model_dump() == spec.model_dump()
     assert resolved().method.direct_weight > 0
 
@@ -167,7 +167,7 @@ def test_the_moving_average_is_what_is_shipped(dataset, tmp_path, monkeypatch):
 )
 def test_the_rates_follow_the_schedule(options, expected):
     descent = Descent(1, 0, **options)
-    optimizer = descent.create_optimizer(nn.Linear(1, 1), (), ())
+    optimizer = descent.create_optimizer(nn.Linear(1, 1))
     scheduler = descent.create_scheduler(optimizer, 100)
     for step, rate in expected.items():
         scheduler.step_update(step)
@@ -178,7 +178,7 @@ def test_the_rates_follow_the_schedule(options, expected):
 def test_sgd_takes_a_nesterov_step_of_the_clipped_gradient(clip, gradient):
     layer = nn.Linear(1, 1, bias=False)
     nn.init.ones_(layer.weight)
-    optimizer = Descent(0.1, 0.5, optimizer="sgd", clip=clip).create_optimizer(layer, (), ())
+    optimizer = Descent(0.1, 0.5, optimizer="sgd", clip=clip).create_optimizer(layer)
     (30 * layer.weight).sum().backward()
     optimizer.step()
     assert layer.weight.item() == pytest.approx(1 - 0.1 * 1.9 * (gradient + 0.5), 1e-4)

@@ -94,7 +94,7 @@ def test_each_stream_has_a_switch(lcr, gtr):
     streams = {type(stream).__name__ for stream in lesson.method.refinement.streams}
     assert ("LocalRefinement" in streams, "GlobalRefinement" in streams) == (lcr, gtr)
     terms = lesson(batch_for(lesson, 3))
-    assert set(terms) == {"ce", "low", "high", "reconstruction", "head", "direct", "kd"}
+    assert set(terms) == {"ce", "low", "high", "reconstruction", "head", "direct", "pooled", "kd"}
     assert all(term > 0 for term in terms.values())
 
 

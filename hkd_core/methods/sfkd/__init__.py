@@ -2,7 +2,7 @@
 
 L = CE + L_low + Σ_j L_high,j + L_reconstruction + KL(teacher‖new head), where each L is InfoNCE
 between Gaussian-masked Fourier amplitudes of the teacher's and the refined student's bands.
-To that we add KL on the student's own logits, and a direct term on its map.
+To that we add KL on the student's own logits, and direct terms on its map and pooled features.
 """
 
 import torch
@@ -20,13 +20,13 @@ from hkd_core.models.outputs import Outputs
 
 
 def direct_loss(guess: Tensor, target: Tensor) -> Tensor:
-    """The mean cosine distance of N×L×C tokens. Amplitudes alone say nothing of place or sign.
+    """The mean cosine distance of …×C features. Amplitudes alone say nothing of place or sign.
 
     A few positions and channels of a teacher's map dwarf the rest, so both are standardised.
     """
-    even = F.layer_norm(target.flatten(0, 1), target.shape[2:])
+    even = F.layer_norm(target.flatten(0, -2), target.shape[-1:])
     even = F.normalize(F.batch_norm(even, None, None, training=True))
-    guess = guess.flatten(0, 1).float()
+    guess = guess.flatten(0, -2).float()
     # Dividing last spares the backward pass a normalised copy of `guess`.
     return 1 - ((guess * even).sum(dim=1) / guess.norm(dim=1).clamp(min=1e-8)).mean()
 
@@ -60,6 +60,8 @@ class Sfkd(Method):
         top = both[0].top if self.student_stage == len(both[0]) - 1 else None
         self.reads_top = top is not None
         self.direct = nn.Linear((top or student).channels, teacher.channels)
+        ours, theirs = (stages.width for stages in both)
+        self.pooled = nn.Sequential(nn.BatchNorm1d(ours), nn.Linear(ours, theirs))
 
     def forward(self, student: Outputs, teacher: Outputs, inputs: Inputs) -> dict[str, Tensor]:
         spec = self.spec
@@ -81,12 +83,15 @@ class Sfkd(Method):
             for ours, theirs in zip(highs, target_highs, strict=True)
         ]
         head_logits = self.head(rebuilt.mean(dim=(2, 3)))
+        assert teacher.pooled is not None
+        pooled = self.pooled(self.stages(self.pair.student).pool(student))
         return {
             "low": spec.low_weight * low_loss,
             "high": spec.high_weight * torch.stack(high_losses).sum(),
             "reconstruction": spec.reconstruction_weight * loss(rebuilt, target, 1.0),
             "head": spec.head_weight * kd_loss(teacher.logits, head_logits, spec.temperature),
             "direct": spec.direct_weight * direct_loss(guess, to_tokens(taught)),
+            "pooled": spec.pooled_weight * direct_loss(pooled, teacher.pooled.float()),
             "kd": spec.kd_weight * kd_loss(teacher.logits, student.logits, spec.temperature),
         }
 
