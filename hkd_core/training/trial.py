@@ -6,6 +6,7 @@ import math
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import TypedDict
 
 import torch
@@ -15,7 +16,6 @@ from hkd.errors import InvalidInput
 from hkd_core.data.batches import Batch
 from hkd_core.memory import Memory, Work
 from hkd_core.training.course import Course
-from hkd_core.training.descent import Descent
 from hkd_core.training.lesson import Lesson
 
 # Beside the activations that it keeps, a step needs room for their gradients and for scratch.
@@ -46,7 +46,7 @@ def try_course(course: Course, memory: Memory) -> Trial:
             with memory.holding(work_of(course, most)):
                 parts = parts_within(memory, course, _parts_that_fit(lesson, batch))
             with memory.holding(work_of(course, parts)):
-                seconds = _time_sample(lesson, batch, parts, course.grow_from)
+                seconds = _time_sample(course, batch, parts)
     except (RuntimeError, ValueError, AssertionError) as error:
         way_out = "another model" if lesson.method is None else "another model, or method kd"
         size = "another image size" if course.grow_from == 1 else "no training.grow_from"
@@ -74,10 +74,10 @@ def compiling_pays(course: Course, parts: int) -> bool:
     """Whether this machine can compile the learner, and then trains it faster."""
     lesson, batch = course.lesson, course.source[0].part(0, parts)
     with _undone(lesson):
-        plain = min(_time_steps(lesson, batch) for _ in range(2))
+        plain = min(_time_steps(course, batch) for _ in range(2))
         try:
             lesson.compile_learner()
-            return min(_time_steps(lesson, batch) for _ in range(2)) <= COMPILED_SHARE * plain
+            return min(_time_steps(course, batch) for _ in range(2)) <= COMPILED_SHARE * plain
         except Exception:  # no compiler, or a model that it cannot follow
             logger.warning("%s cannot be compiled", lesson.learner.name, exc_info=True)
             return False
@@ -116,21 +116,33 @@ def _kept_bytes(lesson: Lesson, batch: Batch) -> int:
     return sum(storage.nbytes() for storage in kept.values())
 
 
-def _time_sample(lesson: Lesson, batch: Batch, parts: int, least_scale: float) -> float:
+def _time_sample(course: Course, batch: Batch, parts: int) -> float:
     """Seconds for the whole batch."""
     sample = batch.part(0, parts)
-    if not lesson.device.is_gpu:
+    if not course.lesson.device.is_gpu:
         pixels = max(math.prod(images.shape[1:3]) for images in batch.images)
         sample = sample.rows(slice(max(CPU_TRIAL_PIXELS // pixels, 2)))
-    if least_scale < 1:
-        lesson(sample, least_scale)
-    return _time_steps(lesson, sample) * len(batch.targets) / len(sample.targets)
+    if course.grow_from < 1:
+        course.lesson(sample, course.grow_from)
+    return _time_steps(course, sample, len(batch.targets) / len(sample.targets))
 
 
-def _time_steps(lesson: Lesson, batch: Batch) -> float:
-    """The first step also chooses kernels, so the second is the one that is timed."""
-    optimizer = lesson.optimizer(Descent(lr=0, weight_decay=0))
+def _time_steps(course: Course, batch: Batch, batches: float = 1) -> float:
+    """Seconds for the gradients of so many `batches`, and one update.
+
+    The first step also chooses kernels, so the second is the one that is timed.
+    """
+    lesson, times = course.lesson, []
+
+    def clock(*_: object) -> None:
+        if lesson.device.is_gpu:
+            torch.cuda.synchronize()
+        times.append(time.perf_counter())
+
+    optimizer = lesson.optimizer(replace(course.descent, lr=0))
+    optimizer.register_step_pre_hook(clock)
     for step in range(2):
-        started = time.perf_counter()
-        lesson.step(batch._replace(step=step), optimizer, 1)["ce"].item()
-    return time.perf_counter() - started
+        lesson.step(batch._replace(step=step), optimizer, 1)
+        clock()
+    started, updating, ended = times[-3:]
+    return batches * (updating - started) + ended - updating

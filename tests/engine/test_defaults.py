@@ -159,3 +159,24 @@ def test_letter_case_does_not_count():
 @pytest.mark.parametrize(("images", "epochs"), [(100, 60), (850, 20), (2000, 11), (50_000, 8)])
 def test_smaller_datasets_get_more_epochs(images, epochs):
     assert resolved({"splits": PHOTOS["splits"] | {"train": images}}).training.epochs == epochs
+
+
+@pytest.mark.parametrize(
+    ("student", "training", "images", "expected"),
+    [
+        ({"name": "resnet18"}, {}, 2000, ("adamw", 1.5e-3, 32)),
+        ({"name": "resnet18", "pretrained": False}, {}, 2000, ("muon", 4e-3, 64)),
+        ({"name": "deit_tiny_patch16_224", "pretrained": False}, {}, 500, ("muon", 3e-3, 32)),
+        ({"name": "resnet18", "pretrained": False}, {}, 50_000, ("muon", 4e-3, 128)),
+        (
+            {"name": "resnet18", "pretrained": False},
+            {"optimizer": "adamw"},
+            2000,
+            ("adamw", 1e-3, 32),
+        ),
+    ],
+)
+def test_auto_follows_the_student_and_the_data(student, training, images, expected):
+    data = {"splits": PHOTOS["splits"] | {"train": images}}
+    chosen = resolved(data, student=student, training=training).training
+    assert (chosen.optimizer, chosen.lr, chosen.batch_size) == expected
