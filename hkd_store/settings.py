@@ -39,6 +39,8 @@ class Settings(ClientSettings):
     """How often an idle worker looks for work that no message announced."""
     stop_seconds: float = Field(25, ge=0)
     """How long a job may take to save a checkpoint when its worker is told to stop."""
+    stall_seconds: float = Field(300, gt=0)
+    """How long a task may show no progress, or take to pause, before its process is killed."""
     max_crashes: int = Field(3, ge=1)
     """Crashes since its last checkpoint at which a task fails."""
     log_level: Literal["debug", "info", "warning", "error"] = "info"
