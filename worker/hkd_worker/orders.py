@@ -82,6 +82,7 @@ class Interrupted:
 Ending = Done | Failure | Interrupted
 STOPPED = Interrupted("Its worker was told to stop.", crashed=False)
 OUT_OF_MEMORY = Interrupted("The kernel killed its process, as memory ran out.", crashed=True)
+DISK_FULL = Interrupted("The worker's disk is full.", crashed=True)
 
 
 def ending_for(error: Exception) -> Ending:
@@ -91,6 +92,6 @@ def ending_for(error: Exception) -> Ending:
     if isinstance(error, Died):
         return Interrupted(str(error), crashed=True)
     if is_disk_full(error):
-        return Interrupted("The worker's disk is full.", crashed=True)
+        return DISK_FULL
     cause = f"It met an unforeseen {type(error).__name__}; the worker's log has the details."
     return Interrupted(cause, crashed=True)

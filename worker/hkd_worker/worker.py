@@ -9,7 +9,6 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
 from functools import partial
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from threading import Event, Thread
 from typing import TextIO, get_args
 
@@ -110,9 +109,8 @@ class Worker:
         lease = leases.claim(self._store, lane, self._name, self._entry.devices)
         if lease is None:
             return False
-        with TemporaryDirectory(dir=folder) as own:
-            attempt = Attempt(self._store, lease, Path(own))
-            Supervisor(attempt, spare.take(), self._stopping).run()
+        attempt = Attempt(self._store, lease, folder / f"{lease.subject}-{lease.fence}")
+        Supervisor(attempt, spare.take(), self._stopping).run()
         # Its end may have freed a job that was waiting.
         self._wake()
         attempt.collect()
