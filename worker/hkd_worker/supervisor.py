@@ -1,11 +1,11 @@
 """Runs one claimed task in a child process, keeps its lease, and stores how it ended."""
 
-import math
+import shutil
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, suppress
 from threading import Event, Thread
-from typing import Any
+from typing import Any, TypeVar
 
 import structlog
 
@@ -18,50 +18,63 @@ from hkd_worker import orders
 from hkd_worker.attempt import Attempt
 from hkd_worker.orders import Call, Done, Ending, Interrupted, Report
 from hkd_worker.process import Child
+from hkd_worker.watchdog import Watchdog
 from hkd_worker.work import WORK, Training, Work
 
 # Reports are stored together, at most this often.
 BATCH_SECONDS = 0.25
 PAUSED = Interrupted("It was asked to pause.", crashed=False)
+OUT_OF_TOUCH = "Its worker was frozen, or could not reach the database."
+
+Answer = TypeVar("Answer")
 
 log = structlog.get_logger()
 
 
 class Supervisor:
     def __init__(self, attempt: Attempt, child: Child, stopping: Event) -> None:
+        """It makes the attempt's scratch folder, and removes it."""
         self._attempt = attempt
-        self._settings = attempt.store.settings
+        self._settings = settings = attempt.store.settings
         self._stopping = stopping
         self._child = child
-        self._pausing = False
+        self._renewed_at = time.monotonic()
+        stop_seconds = settings.stop_seconds if attempt.lease.kind == "train" else 0
+        self._watchdog = Watchdog(child, stopping, settings.stall_seconds, stop_seconds)
         self._log = log.bind(subject=attempt.lease.subject, attempt=attempt.lease.fence)
 
     def run(self) -> None:
         self._log.info("started", kind=self._attempt.lease.kind, pid=self._child.pid)
         self._child.tell(orders.ALIVE)
-        with closing(self._child), self._renewing():
+        # Renewals have a thread of their own, since storing a large file may outlast a lease.
+        with closing(self._child), _beside(self._renew):
             try:
-                self._store(self._work())
+                self._store(ending := self._work())
             except LeaseLost:
                 self._log.info("stopped: the task was cancelled, or its lease is gone")
                 self._release()
+                return
+        if ending == orders.DISK_FULL:
+            # Or this worker would claim the task again at once, ahead of those that have room.
+            self._stopping.wait(self._settings.lease_seconds)
 
     def _work(self) -> Ending:
         grace = 0
         try:
-            work = WORK[self._attempt.lease.kind](self._attempt)
-            ending = self._converse(work)
-            if ending == orders.OUT_OF_MEMORY and isinstance(work, Training):
-                ending = work.after_memory_kill()
-            if isinstance(ending, Done):
-                work.publish(ending.result)
+            self._attempt.scratch.mkdir()
+            work = self._patiently(WORK[self._attempt.lease.kind], self._attempt)
+            with _beside(self._watchdog.watch):
+                ending = self._converse(work)
+            if isinstance(ending, Interrupted):
+                ending = self._explain(ending, work)
+            elif isinstance(ending, Done):
+                self._patiently(work.publish, ending.result)
             # Time for libraries to remove their temporary files and shared memory.
             grace = 3
             return ending
         except LeaseLost:
             raise
         except Unavailable as error:
-            self._log.warning(error.code, cause=str(error.__cause__))
             return Interrupted(error.message, crashed=True)
         except Exception as error:
             if not isinstance(error, HkdError):
@@ -69,32 +82,31 @@ class Supervisor:
             return orders.ending_for(error)
         finally:
             self._child.finish(grace)
+            # Before the ending is stored: SQLite may need the room.
+            shutil.rmtree(self._attempt.scratch, ignore_errors=True)
 
     def _converse(self, work: Work) -> Ending:
         connection = self._child.connection
         reports: list[Any] = []
-        due, deadline = 0.0, math.inf
+        due = 0.0
         self._send(work.order)
         while True:
-            pause = max(due - time.monotonic(), 0) if reports else BATCH_SECONDS
+            pause = max(due - time.monotonic(), 0) if reports else None
             message = self._receive() if connection.poll(pause) else None
             if isinstance(message, Report):
                 reports.append(message.content)
                 message = None
             # Stored before any call, so that a checkpoint never gets ahead of its metrics.
             if reports and (message or time.monotonic() >= due):
-                work.record(reports)
+                with self._watchdog.excusing():
+                    work.record(reports)
                 reports, due = [], time.monotonic() + BATCH_SECONDS
             if isinstance(message, Call):
-                self._send(getattr(work, message.method)(*message.arguments))
+                with self._watchdog.excusing():
+                    answer = self._patiently(getattr(work, message.method), *message.arguments)
+                self._send(answer)
             elif message:
                 return message
-            if self._stopping.is_set() and deadline == math.inf:
-                self._child.tell(orders.STOP)
-                can_checkpoint = self._attempt.lease.kind == "train"
-                deadline = time.monotonic() + can_checkpoint * self._settings.stop_seconds
-            if time.monotonic() >= deadline:
-                self._child.kill()
 
     def _send(self, message: object) -> None:
         # The next receive tells how the child died.
@@ -106,14 +118,34 @@ class Supervisor:
             message: Report | Call | Ending = self._child.connection.recv()
         except (EOFError, OSError):
             return self._child.death()
+        self._watchdog.note_message()
         return message
+
+    def _patiently(self, use_storage: Callable[..., Answer], *arguments: Any) -> Answer:
+        """Without this, a few seconds with no storage would fail every job in the queue."""
+        deadline = None
+        while not self._attempt.lost.is_set():
+            try:
+                return use_storage(*arguments)
+            except Unavailable as error:
+                self._log.warning(error.code, cause=str(error.__cause__))
+                deadline = deadline or time.monotonic() + self._child.patience
+                if time.monotonic() > deadline or self._stopping.wait(self._settings.renew_seconds):
+                    raise
+        raise LeaseLost
+
+    def _explain(self, ending: Interrupted, work: Work) -> Interrupted:
+        if self._is_out_of_touch():
+            raise LeaseLost
+        ending = self._watchdog.verdict or ending
+        if ending == orders.OUT_OF_MEMORY and isinstance(work, Training):
+            return work.after_memory_kill()
+        return PAUSED if ending == orders.STOPPED and self._watchdog.pausing else ending
 
     def _store(self, ending: Ending) -> None:
         attempt = self._attempt
         if isinstance(ending, Interrupted) and self._stopping.is_set():
             ending = orders.STOPPED
-        elif ending == orders.STOPPED and self._pausing:
-            ending = PAUSED
         match ending:
             case Done():
                 self._log.info("succeeded")
@@ -125,47 +157,48 @@ class Supervisor:
                 self._log.warning("handed back", cause=cause)
 
     def _release(self) -> None:
-        """Hand back a task that a long outage stopped, before a claim counts that as a crash."""
+        """Hand back a task that a long silence stopped, before a claim counts that as a crash."""
         store, lease = self._attempt.store, self._attempt.lease
         with suppress(LeaseLost):
             while True:
                 with suppress(Unavailable):
-                    leases.hand_back(store, lease, "The database was away.", crashed=False)
+                    leases.hand_back(store, lease, OUT_OF_TOUCH, crashed=False)
                     return
                 if self._stopping.wait(self._settings.poll_seconds):
                     return
 
-    @contextmanager
-    def _renewing(self) -> Iterator[None]:
-        """In a thread of its own, since storing a large file may take longer than a lease."""
-        done = Event()
-        thread = Thread(target=self._renew, args=(done,), daemon=True)
-        thread.start()
-        try:
-            yield
-        finally:
-            done.set()
-            thread.join()
+    def _is_out_of_touch(self) -> bool:
+        """True from just before the child gives up, whose exit would look like a crash."""
+        return time.monotonic() - self._renewed_at > 0.9 * self._child.patience
 
     def _renew(self, done: Event) -> None:
-        renewed = time.monotonic()
         try:
-            while not done.wait(self._settings.renew_seconds):
+            while not done.wait(self._settings.renew_seconds) and not self._is_out_of_touch():
                 try:
-                    self._pausing |= leases.renew(self._attempt.store, self._attempt.lease)
+                    self._watchdog.pausing |= leases.renew(self._attempt.store, self._attempt.lease)
                 except LeaseLost:
                     return
                 except Unavailable:
-                    # Gives up just before the child does, whose exit would look like a crash.
-                    silence = time.monotonic() - renewed
-                    if self._stopping.is_set() or silence > 0.9 * self._child.patience:
+                    if self._stopping.is_set():
                         return
                 else:
-                    renewed = time.monotonic()
-                    self._child.tell(orders.ALIVE)
-                    # A pause has no deadline: killing the job would lose what it is to keep.
-                    if self._pausing:
-                        self._child.tell(orders.STOP)
+                    # The renewal itself may have hung.
+                    if not self._is_out_of_touch():
+                        self._renewed_at = time.monotonic()
+                        self._child.tell(orders.ALIVE)
         finally:
             self._attempt.lost.set()
             self._child.kill()
+
+
+@contextmanager
+def _beside(keep_at: Callable[[Event], None]) -> Iterator[None]:
+    """Run `keep_at` in a thread, and set its event when the block ends."""
+    done = Event()
+    thread = Thread(target=keep_at, args=(done,), daemon=True)
+    thread.start()
+    try:
+        yield
+    finally:
+        done.set()
+        thread.join()
