@@ -1,5 +1,6 @@
 """The supervisor's handle on a child process and on whatever that process starts."""
 
+import fcntl
 import os
 import signal
 import subprocess
@@ -25,17 +26,19 @@ class Child:
         self.patience = patience
         self.connection, theirs = Pipe()
         inherited = {name: value for name, value in os.environ.items() if not _is_secret(name)}
-        with theirs:
+        tie, self._lifeline = Pipe(duplex=False)
+        with theirs, tie:
             self._process = subprocess.Popen(
                 [*COMMAND, str(theirs.fileno()), str(patience), *imports],
                 stdin=subprocess.PIPE,
                 stdout=output,
                 stderr=output,
                 bufsize=0,
-                pass_fds=[theirs.fileno()],
+                pass_fds=[theirs.fileno(), tie.fileno()],
                 env=ENVIRONMENT | inherited,
                 start_new_session=True,
             )
+            _kill_on_hangup(tie.fileno(), group=self._process.pid)
         self.pid = self._process.pid
         self._killer: OomKiller | None = None
         self._reaper = threading.Thread(target=self._reap, daemon=True)
@@ -64,6 +67,7 @@ class Child:
 
     def close(self) -> None:
         self.connection.close()
+        self._lifeline.close()
         assert self._process.stdin is not None
         self._process.stdin.close()
 
@@ -80,6 +84,17 @@ class Child:
         # Loader workers outlive a killed parent, and would hold the connection open.
         with suppress(ProcessLookupError, PermissionError):
             os.killpg(self.pid, signal.SIGKILL)
+
+
+def _kill_on_hangup(pipe: int, group: int) -> None:
+    """Has Linux kill the group when the pipe's other end closes, as it does if the worker dies.
+
+    The child watches for that too, but not while it is stopped or hangs with the GIL held.
+    """
+    if sys.platform == "linux":
+        fcntl.fcntl(pipe, fcntl.F_SETOWN, -group)
+        fcntl.fcntl(pipe, fcntl.F_SETSIG, signal.SIGKILL)
+        fcntl.fcntl(pipe, fcntl.F_SETFL, os.O_ASYNC)
 
 
 def _is_secret(name: str) -> bool:
