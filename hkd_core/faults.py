@@ -12,7 +12,7 @@ from hkd.errors import HkdError
 _NO_MEMORY = re.compile(
     r"out of memory|can't allocate memory|_ALLOC(ATION)?_FAILED|Failed to allocate memory|bad_alloc"
 )
-_NO_SPACE = (errno.ENOSPC, errno.EDQUOT)
+_NO_SPACE = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 # safetensors has only the text, and NumPy only the counts of a short write.
 _NO_SPACE_TEXT = re.compile("|".join([*map(os.strerror, _NO_SPACE), r"requested and \d+ written"]))
 

@@ -53,7 +53,9 @@ def _portable(error: Exception) -> Exception:
     if isinstance(error, Stopped):
         return error
     if error.__cause__ or not isinstance(error, HkdError):
-        traceback.print_exception(error)
+        # The log may be on the disk that is full.
+        with suppress(OSError):
+            traceback.print_exception(error)
     if isinstance(error, HkdError):
         kind = InvalidInput if isinstance(error, InvalidInput) else HkdError
         return kind(error.code, error.message)

@@ -9,6 +9,7 @@ import threading
 import time
 import traceback
 from collections.abc import Callable
+from contextlib import suppress
 from importlib import import_module
 from multiprocessing.connection import Connection
 from pathlib import Path
@@ -155,7 +156,9 @@ def main(descriptor: int, patience: float, imports: list[str]) -> None:
         line.send(orders.STOPPED)
     except Exception as error:
         if not isinstance(error, HkdError) or error.__cause__:
-            traceback.print_exc()
+            # The log may be on the disk that is full.
+            with suppress(OSError):
+                traceback.print_exc()
         line.send(orders.ending_for(error))
 
 
