@@ -6,7 +6,7 @@ import signal
 import socket
 import sys
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 
 import h11
@@ -51,6 +51,7 @@ class _Protocol(H11Protocol):
 class Server(uvicorn.Server):
     def __init__(self, store: Store, key: str, *, access_log: bool) -> None:
         self._app = create_app(store, key)
+        self.on_shutdown: Callable[[], None] | None = None
         config = uvicorn.Config(
             RequestLog(self._app, quiet=not access_log),
             http=_Protocol,
@@ -64,6 +65,8 @@ class Server(uvicorn.Server):
         super().__init__(config)
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        if self.on_shutdown:
+            self.on_shutdown()
         # Event streams would otherwise hold the shutdown up until their jobs end.
         self._app.state.streams.close()
         await super().shutdown(sockets)
@@ -90,8 +93,13 @@ def url_of(listener: socket.socket) -> str:
     return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
 
 
-def serve(host: str, port: int, beside: AbstractContextManager[object] | None = None) -> None:
-    """Serve until SIGINT or SIGTERM. `beside` is entered once the database is ready."""
+def serve(
+    host: str, port: int, beside: AbstractContextManager[Callable[[], None]] | None = None
+) -> None:
+    """Serve until SIGINT or SIGTERM. `beside` is entered once the database is ready.
+
+    What it yields is called at the signal, so that it stops while the last requests end.
+    """
     settings = load_settings()
     configure_logs(settings, sys.stderr)
     with listen(host, port) as listener:
@@ -101,7 +109,7 @@ def serve(host: str, port: int, beside: AbstractContextManager[object] | None = 
         for stop in (signal.SIGINT, signal.SIGTERM):
             signal.signal(stop, server.handle_exit)
         key = "HKD_API_KEY" if settings.api_key else settings.key_file
-        with beside or nullcontext():
+        with beside or nullcontext() as server.on_shutdown:
             log.info(f"Serving on {url_of(listener)}, with docs at /docs. The key is in {key}")
             # A full collection would search all that was imported, and stall every request.
             gc.freeze()

@@ -3,7 +3,7 @@
 import os
 import subprocess
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from threading import Event, Thread
 
@@ -11,21 +11,22 @@ import structlog
 
 from hkd_worker.devices import gpus
 
+COMMAND = [sys.executable, "-P", "-m", "hkd_worker.main"]
 RESTART_SECONDS = 1
 
 log = structlog.get_logger()
 
 
 @contextmanager
-def local_workers() -> Iterator[None]:
-    """Keep the workers running for the duration of the block."""
+def local_workers() -> Iterator[Callable[[], None]]:
+    """Keep the workers running for the duration of the block. Yields a way to stop them early."""
     stopping = Event()
     variables = [{"CUDA_VISIBLE_DEVICES": gpu} for gpu in gpus()] or [{}]
     threads = [Thread(target=_keep_running, args=(own, stopping)) for own in variables]
     for thread in threads:
         thread.start()
     try:
-        yield
+        yield stopping.set
     finally:
         log.info("Stopping. Running jobs save a checkpoint, and resume at the next start")
         stopping.set()
@@ -37,10 +38,7 @@ def _keep_running(variables: dict[str, str], stopping: Event) -> None:
     while not stopping.is_set():
         # Leaving this block closes the worker's standard input, and waits for it to stop.
         with subprocess.Popen(
-            [sys.executable, "-P", "-m", "hkd_worker.main"],
-            stdin=subprocess.PIPE,
-            env=os.environ | variables,
-            start_new_session=True,
+            COMMAND, stdin=subprocess.PIPE, env=os.environ | variables, start_new_session=True
         ) as worker:
             while worker.poll() is None:
                 if stopping.wait(RESTART_SECONDS):

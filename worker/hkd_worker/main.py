@@ -3,7 +3,9 @@
 import os
 import signal
 import sys
-from threading import Thread
+from threading import Thread, Timer
+
+import structlog
 
 from hkd_store.logs import configure_logs
 from hkd_store.settings import load_settings
@@ -12,6 +14,10 @@ from hkd_store.store import Store
 from hkd_worker.worker import Worker
 
 STOPS = (signal.SIGINT, signal.SIGTERM)
+# After a job's time for a checkpoint. With the default for that, a worker exits within 30 s.
+HAND_BACK_SECONDS = 4
+
+log = structlog.get_logger()
 
 
 def run_worker() -> None:
@@ -27,6 +33,15 @@ def run_worker() -> None:
         signal.signal(stop, lambda *_: None)
     with Worker(Store(settings), sys.stderr).running():
         os.read(signalled, 1)
+        timer = Timer(settings.stop_seconds + HAND_BACK_SECONDS, _give_up)
+        timer.daemon = True
+        timer.start()
+
+
+def _give_up() -> None:
+    """A call to the storage or the database can hang, and its thread cannot be interrupted."""
+    log.error("could not stop in time; leases that are left will expire")
+    os._exit(1)
 
 
 def _stop_with_parent() -> None:
