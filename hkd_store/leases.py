@@ -36,7 +36,7 @@ class Lease:
 
 def claim(store: Store, lane: Lane, worker: str, devices: int = 1) -> Lease | None:
     """Lease the task whose turn it is, of those that a worker with `devices` can run."""
-    _take_back_expired(store, lane)
+    _take_back_expired(store, lane, worker)
     offer = turns.Offer(lane, store.scope, devices)
     with store.database.read() as session:
         projects = turns.projects_in_order(session, offer)
@@ -48,12 +48,14 @@ def claim(store: Store, lane: Lane, worker: str, devices: int = 1) -> Lease | No
     return None
 
 
-def _take_back_expired(store: Store, lane: Lane) -> None:
-    """Whether or not this worker could run them: their own may never return."""
+def _take_back_expired(store: Store, lane: Lane, worker: str) -> None:
+    """Whether or not this worker could run them now: all that could may be busy for hours."""
     expired = (
         select(TaskRow)
-        .filter_by(state="running", lane=lane, scope=store.scope)
+        .filter_by(state="running", scope=store.scope)
         .where(TaskRow.claimable_at <= Clock())
+        # A worker that has just thawed is about to renew what its other lane holds.
+        .where((TaskRow.lane == lane) | (TaskRow.worker != worker))
     )
     with store.database.read() as session:
         found = session.scalars(expired).all()
