@@ -8,20 +8,25 @@ import secrets
 from dataclasses import dataclass
 from datetime import timedelta
 
+import structlog
 from sqlalchemy import delete, select, update
 from sqlalchemy.orm import Session
 
 from hkd.errors import Conflict
+from hkd_store.database import Unavailable
 from hkd_store.store import Store
 from hkd_store.tables import FolderRow, now
 
-UPLOAD_TIME = timedelta(hours=24)
+# How long an upload is kept with no renewal. It outlasts a restart of the database.
+UPLOAD_TIME = timedelta(minutes=10)
 
 # Names of the one file in a folder.
 UPLOAD = "upload"
 WEIGHTS = "weights.safetensors"
 CHECKPOINT = "checkpoint"
 SHARED = "shared"
+
+log = structlog.get_logger()
 
 
 @dataclass(frozen=True)
@@ -43,6 +48,12 @@ def stage_upload(store: Store, project: str) -> str:
         return stage(session, project, "upload")
 
 
+def renew_upload(store: Store, prefix: str) -> None:
+    """Say that its writer is alive."""
+    with store.database.write() as session:
+        session.execute(update(FolderRow).filter_by(prefix=prefix).values(created_at=now()))
+
+
 def keep(session: Session, folder: Written) -> str:
     kept = session.scalar(
         update(FolderRow)
@@ -51,7 +62,7 @@ def keep(session: Session, folder: Written) -> str:
         .returning(FolderRow.prefix)
     )
     if kept is None:
-        raise Conflict("upload_expired", "body: the upload took more than a day. Send it again.")
+        raise Conflict("upload_expired", "body: the upload was held up too long. Send it again.")
     return folder.prefix
 
 
@@ -91,10 +102,14 @@ def expire_uploads(store: Store) -> None:
 
 
 def collect(store: Store) -> None:
-    with store.database.read() as session:
-        dropped = list(session.scalars(select(FolderRow.prefix).filter_by(state="dropped")))
-    for prefix in dropped:
-        _remove(store, prefix)
+    """An outage is no error: the caller's change is made, and workers remove what is left."""
+    try:
+        with store.database.read() as session:
+            dropped = list(session.scalars(select(FolderRow.prefix).filter_by(state="dropped")))
+        for prefix in dropped:
+            _remove(store, prefix)
+    except Unavailable as error:
+        log.warning("could not remove dropped folders", cause=str(error.__cause__))
 
 
 def _remove(store: Store, prefix: str) -> None:

@@ -1,19 +1,22 @@
 """Request bodies, read as streams: only after the key is checked, and whatever their media type."""
 
+import asyncio
 import hashlib
 import json
 from collections import deque
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from fastapi import Request
 from fastapi.concurrency import run_in_threadpool
 from pydantic import BaseModel, ValidationError
+from starlette.requests import ClientDisconnect
 
 from hkd.errors import InvalidInput, TooLarge
 from hkd_store import folders, quotas
+from hkd_store.database import Unavailable
 from hkd_store.folders import Written
 from hkd_store.store import Store
 
@@ -22,6 +25,8 @@ JSON_BYTES = 2**20
 CHUNK_BYTES = 2**20
 # Enough for the directory of a zip with some 30,000 files.
 TAIL_CHUNKS = 4
+# A sender that loses its power or its network never closes the connection.
+SILENT_SECONDS = 600
 BINARY = {"application/octet-stream": {"schema": {"type": "string", "format": "binary"}}}
 
 Fields = TypeVar("Fields", bound=BaseModel)
@@ -41,9 +46,16 @@ class Body:
 
     async def peek(self, size: int) -> bytes:
         """The next `size` bytes or what is left, without consuming them."""
-        while len(self._buffer) < size and (chunk := await anext(self._stream, b"")):
+        while len(self._buffer) < size and (chunk := await self._next()):
             self._buffer += chunk
         return bytes(self._buffer[:size])
+
+    async def _next(self) -> bytes:
+        try:
+            async with asyncio.timeout(SILENT_SECONDS):
+                return await anext(self._stream, b"")
+        except TimeoutError:
+            raise ClientDisconnect from None
 
     async def take(self, size: int) -> bytes:
         chunk = await self.peek(size)
@@ -109,9 +121,20 @@ async def stored(store: Store, project: str, body: Body) -> AsyncIterator[Upload
 
     check_room(body.declared_bytes)
     prefix = await run_in_threadpool(folders.stage_upload, store, project)
+    renewing = asyncio.create_task(_keep_renewing(store, prefix))
     try:
         await store.storage.put_stream(f"{prefix}/{folders.UPLOAD}", chunks())
         await run_in_threadpool(store.storage.make_durable, prefix)
         yield Upload(Written(prefix, size), digest.hexdigest(), b"".join(tail))
     finally:
-        await run_in_threadpool(folders.abandon, store, prefix)
+        renewing.cancel()
+        # The block may have kept it, and its answer must stand. If not, the upload expires.
+        with suppress(Unavailable):
+            await run_in_threadpool(folders.abandon, store, prefix)
+
+
+async def _keep_renewing(store: Store, prefix: str) -> None:
+    while True:
+        await asyncio.sleep(store.settings.renew_seconds)
+        with suppress(Unavailable):
+            await run_in_threadpool(folders.renew_upload, store, prefix)
