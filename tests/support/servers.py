@@ -8,6 +8,7 @@ import socket
 import subprocess
 import time
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -68,8 +69,8 @@ def execute(url, statement):
 
 
 @contextmanager
-def postgres():
-    """Yields the URL of the server's own database."""
+def stopped_postgres():
+    """Yields the URL of the server's own database, and a function to enter for each run."""
     initdb = Path(program("initdb", "postgresql"))
     # Postgres refuses to run as root.
     owner = {"user": "nobody"} if os.geteuid() == 0 else {}
@@ -83,8 +84,14 @@ def postgres():
         subprocess.run([*create, "--no-sync"], cwd=folder, check=True, capture_output=True, **owner)
         command = [initdb.with_name("postgres"), "-D", "data", "-F", "-k", ""]
         command += ["-h", "127.0.0.1", "-p", str(port)]
-        with _server(command, signal.SIGINT, lambda: execute(url, "SELECT 1"), folder, **owner):
-            yield url
+        answers = partial(execute, url, "SELECT 1")
+        yield url, partial(_server, command, signal.SIGINT, answers, folder, **owner)
+
+
+@contextmanager
+def postgres():
+    with stopped_postgres() as (url, running), running():
+        yield url
 
 
 def new_database(server_url):
@@ -95,13 +102,15 @@ def new_database(server_url):
 
 
 @contextmanager
-def redis_broker():
+def stopped_redis():
     port = free_port()
     url = f"redis://127.0.0.1:{port}/0"
     command = [program("redis-server", "redis-server"), "--bind", "127.0.0.1", "--port", str(port)]
-    with (
-        TemporaryDirectory(prefix="hkd-redis-") as folder,
-        redis.Redis.from_url(url) as client,
-        _server([*command, "--save", ""], signal.SIGTERM, client.ping, folder),
-    ):
+    with TemporaryDirectory(prefix="hkd-redis-") as folder, redis.Redis.from_url(url) as client:
+        yield url, partial(_server, [*command, "--save", ""], signal.SIGTERM, client.ping, folder)
+
+
+@contextmanager
+def redis_broker():
+    with stopped_redis() as (url, running), running():
         yield url
