@@ -174,6 +174,9 @@ class Supervisor:
     def _renew(self, done: Event) -> None:
         try:
             while not done.wait(self._settings.renew_seconds) and not self._is_out_of_touch():
+                # A process that hangs in a driver outlives any kill. Its task must not wait for it.
+                if self._watchdog.verdict and self._child.is_alive:
+                    continue
                 try:
                     self._watchdog.pausing |= leases.renew(self._attempt.store, self._attempt.lease)
                 except LeaseLost:
