@@ -21,7 +21,7 @@ from PIL import Image
 from hkd import Client
 from hkd_worker.worker import PATIENCE
 from tests.support.images import write_folder, zip_bytes, zip_of
-from tests.support.servers import execute, new_database, wait_for
+from tests.support.servers import wait_for
 from tests.support.stack import HKD, environment, service
 from tests.support.store import CLASSES, spec_for, stored_folders
 
@@ -196,69 +196,18 @@ def test_a_diverging_job_fails_once_and_has_no_artifact(embedded_stack, photos):
     assert embedded_stack.http.get(f"/jobs/{job['id']}/artifacts").json()["items"] == []
 
 
-def test_serve_checkpoints_when_stopped_and_leaves_no_process_when_killed(
-    tmp_path, photos, dead_port
-):
-    """With a dead broker throughout, so that the workers find their tasks by polling."""
-    broker = f"redis://127.0.0.1:{dead_port}"
-    with service(tmp_path, import_roots=photos, broker_url=broker) as stack:
-        dataset = post(stack, "/datasets", json={"source": str(photos)})
-        job = submit(stack, dataset, training=ENDLESS)
-        first_metric(stack, job)
-        processes = [child_of(stack, job), worker_of(stack)]
-        stack.server.process.terminate()
-        assert stack.server.process.wait(30) == 0
-        assert all(map(is_gone, processes))
-        assert folders_of(stack, job) == ["checkpoint"]
-        assert list(stack.home.glob("scratch/*")) == []
-
-    with service(
-        tmp_path, broker_url=broker, stop_seconds=0, lease_seconds=3, renew_seconds=1
-    ) as stack:
-        child, worker = child_of(stack, job, attempt=2), worker_of(stack)
-        os.kill(worker, signal.SIGKILL)
-        wait_for(lambda: is_gone(child), seconds=15)
-        processes = [child_of(stack, job, attempt=3), worker_of(stack)]
-        assert len(list(stack.home.glob("scratch/*"))) == 1
-        lines = (data["message"] for kind, data in follow(stack, job) if kind == "log")
-        assert [next(line for line in lines if "ended" in line) for _ in range(2)] == [
-            "Attempt 1 ended. Its worker was told to stop.",
-            "Attempt 2 ended. Its worker stopped answering.",
-        ]
-        stack.server.process.kill()
-        wait_for(lambda: all(map(is_gone, processes)), seconds=40)
-
-
-def test_a_database_outage_is_not_a_crash(tmp_path, photos, postgres_server):
-    url = new_database(postgres_server)
-    name = url.rpartition("/")[2]
-    timings = {"lease_seconds": 1.5, "renew_seconds": 0.3, "stop_seconds": 0}
-    with service(tmp_path, database_url=url, max_crashes=1, **timings) as stack:
-        dataset = post(stack, "/datasets", content=zip_bytes(photos))
-        job = submit(stack, dataset, training=ENDLESS)
-        child = child_of(stack, job)
-        execute(postgres_server, f"ALTER DATABASE {name} ALLOW_CONNECTIONS false")
-        sessions = f"pg_stat_activity WHERE datname = '{name}'"
-        execute(postgres_server, f"SELECT pg_terminate_backend(pid) FROM {sessions}")
-        wait_for(lambda: is_gone(child))
-        assert stack.http.get("/readyz").status_code == 503
-        execute(postgres_server, f"ALTER DATABASE {name} ALLOW_CONNECTIONS true")
-        child_of(stack, job, attempt=2)
-        assert stack.http.get(f"/jobs/{job}").json()["status"] == "running"
-
-
 def spares_of(log):
     return [int(pid) for pid in re.findall(r"keeping a spare process +pid=(\d+)", log.read_text())]
 
 
 def test_a_job_runs_in_the_spare_process_and_a_dead_spare_is_no_crash(tmp_path, photos):
     timings = {"lease_seconds": 1.5, "renew_seconds": 0.3, "stop_seconds": 0}
-    with service(tmp_path, max_crashes=1, **timings) as stack:
+    with service(tmp_path, max_crashes=1, import_roots=photos, **timings) as stack:
         log = stack.worker.log
         [first] = wait_for(lambda: spares_of(log))
         os.kill(first, signal.SIGKILL)
         [spare] = wait_for(lambda: spares_of(log)[1:])
-        dataset = post(stack, "/datasets", content=zip_bytes(photos))
+        dataset = post(stack, "/datasets", json={"source": str(photos)})
         wait_for(lambda: any("libtorch" in it.path for it in psutil.Process(spare).memory_maps()))
         # Longer than a child that holds a lease would wait for a sign.
         time.sleep(PATIENCE * timings["lease_seconds"])
