@@ -5,6 +5,7 @@ dropped in the one that stops referring to it. `collect` removes what has been d
 """
 
 import secrets
+from collections.abc import Collection
 from dataclasses import dataclass
 from datetime import timedelta
 
@@ -53,6 +54,12 @@ def keep(session: Session, folder: Written) -> str:
     if kept is None:
         raise Conflict("upload_expired", "body: the upload took more than a day. Send it again.")
     return folder.prefix
+
+
+def kept_among(store: Store, prefixes: Collection[str]) -> set[str]:
+    kept = select(FolderRow.prefix).where(FolderRow.state == "kept", FolderRow.prefix.in_(prefixes))
+    with store.database.read() as session:
+        return set(session.scalars(kept))
 
 
 def drop(session: Session, *prefixes: str | None) -> None:

@@ -7,6 +7,9 @@ import structlog
 
 from hkd_store.settings import Settings
 
+# botocore's debug lines hold its requests' credentials.
+TALKATIVE = ("alembic", "botocore", "celery", "httpcore", "httpx", "kombu", "uvicorn.error")
+
 
 def configure_logs(settings: Settings, stream: TextIO) -> None:
     stamps: list[structlog.typing.Processor] = [
@@ -32,5 +35,5 @@ def configure_logs(settings: Settings, stream: TextIO) -> None:
         structlog.stdlib.ProcessorFormatter(processor=renderer, foreign_pre_chain=stamps)
     )
     logging.basicConfig(level=settings.log_level.upper(), handlers=[handler], force=True)
-    for talkative in ("alembic", "celery", "httpcore", "httpx", "kombu", "uvicorn.error"):
+    for talkative in TALKATIVE:
         logging.getLogger(talkative).setLevel(logging.WARNING)
