@@ -27,6 +27,7 @@ class Lease:
     project: str
     kind: Kind
     subject: str
+    devices: int
 
     @property
     def key(self) -> tuple[str, str]:
@@ -34,8 +35,11 @@ class Lease:
         return self.project, self.subject
 
 
-def claim(store: Store, lane: Lane, worker: str, devices: int = 1) -> Lease | None:
-    """Lease the task whose turn it is, of those that a worker with `devices` can run."""
+def claim(store: Store, lane: Lane, worker: str, devices: int = 1, busy: int = 0) -> Lease | None:
+    """Lease the task whose turn it is, of those that a worker with `devices` can run.
+
+    If it needs any of the `busy` ones, lease none: smaller tasks would keep it waiting for ever.
+    """
     _take_back_expired(store, lane)
     offer = turns.Offer(lane, store.scope, devices)
     with store.database.read() as session:
@@ -44,7 +48,8 @@ def claim(store: Store, lane: Lane, worker: str, devices: int = 1) -> Lease | No
         # One transaction each, so that no claim holds two projects' locks.
         with store.database.write() as session:
             if task := turns.lock_next(session, offer, project, is_limited):
-                return _lease(store, session, task, worker)
+                fits = task.devices <= devices - busy
+                return _lease(store, session, task, worker) if fits else None
     return None
 
 
@@ -73,7 +78,7 @@ def _lease(store: Store, session: Session, task: TaskRow, worker: str) -> Lease:
         job.status, job.attempt = "running", job.attempt + 1
         job.phase, job.started_at = "preparing", job.started_at or now()
         events.add_status(session, job)
-    return Lease(task.id, task.fence, task.project, task.kind, task.subject)
+    return Lease(task.id, task.fence, task.project, task.kind, task.subject, task.devices)
 
 
 @contextmanager

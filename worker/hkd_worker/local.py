@@ -1,6 +1,5 @@
-"""The workers of `hkd serve`: one process for each GPU, or one for the CPU."""
+"""The process in which `hkd serve` runs this machine's workers."""
 
-import os
 import subprocess
 import sys
 from collections.abc import Iterator
@@ -8,8 +7,6 @@ from contextlib import contextmanager
 from threading import Event, Thread
 
 import structlog
-
-from hkd_worker.devices import gpus
 
 RESTART_SECONDS = 1
 
@@ -20,26 +17,22 @@ log = structlog.get_logger()
 def local_workers() -> Iterator[None]:
     """Keep the workers running for the duration of the block."""
     stopping = Event()
-    variables = [{"CUDA_VISIBLE_DEVICES": gpu} for gpu in gpus()] or [{}]
-    threads = [Thread(target=_keep_running, args=(own, stopping)) for own in variables]
-    for thread in threads:
-        thread.start()
+    thread = Thread(target=_keep_running, args=(stopping,))
+    thread.start()
     try:
         yield
     finally:
         log.info("Stopping. Running jobs save a checkpoint, and resume at the next start")
         stopping.set()
-        for thread in threads:
-            thread.join()
+        thread.join()
 
 
-def _keep_running(variables: dict[str, str], stopping: Event) -> None:
+def _keep_running(stopping: Event) -> None:
     while not stopping.is_set():
         # Leaving this block closes the worker's standard input, and waits for it to stop.
         with subprocess.Popen(
             [sys.executable, "-P", "-m", "hkd_worker.main"],
             stdin=subprocess.PIPE,
-            env=os.environ | variables,
             start_new_session=True,
         ) as worker:
             while worker.poll() is None:

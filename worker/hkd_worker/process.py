@@ -5,7 +5,7 @@ import signal
 import subprocess
 import sys
 import threading
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from multiprocessing import Pipe
 from typing import TextIO
@@ -20,7 +20,13 @@ COMMAND = [sys.executable, "-P", "-m", "hkd_worker.child"]
 
 
 class Child:
-    def __init__(self, patience: float, output: TextIO, imports: Sequence[str]) -> None:
+    def __init__(
+        self,
+        patience: float,
+        output: TextIO,
+        imports: Sequence[str],
+        variables: Mapping[str, str] | None = None,
+    ) -> None:
         """It imports the modules `imports` while it waits for its order."""
         self.patience = patience
         self.connection, theirs = Pipe()
@@ -33,7 +39,7 @@ class Child:
                 stderr=output,
                 bufsize=0,
                 pass_fds=[theirs.fileno()],
-                env=ENVIRONMENT | inherited,
+                env=ENVIRONMENT | inherited | dict(variables or {}),
                 start_new_session=True,
             )
         self.pid = self._process.pid
