@@ -1,4 +1,4 @@
-"""What a shared service adds to `hkd.resources`: projects, keys, workers and webhooks."""
+"""What a shared service adds to `hkd.resources`: projects, keys, workers, weights, webhooks."""
 
 from datetime import datetime
 from typing import Annotated, Literal
@@ -72,11 +72,20 @@ class Worker(Resource):
     host: str
     version: str
     devices: int
-    """The most `training.devices` that it takes: its GPUs or, with none, its cores."""
+    """The most `training.devices` that it takes: its machine's GPUs or, with none, its cores."""
     gpus: list[str]
-    """Their models. Empty on the CPU."""
+    """The models of its own. Empty on the CPU."""
     running: list[Assignment]
     started_at: datetime
+
+
+class Pretrained(Resource):
+    """Published weights in the service's storage, which workers need not download."""
+
+    name: str
+    bytes: int
+    sha256: str
+    created_at: datetime
 
 
 class WebhookRequest(Section):

@@ -64,7 +64,9 @@ class Cast:
             self.teacher = Teacher(spec.teacher, source, self.feed, self.task, self.device, host)
         torch.manual_seed(training.seed)
         source = weights.get(spec.student.name, spec.student.name)
-        self.student = build_student(source, summary.classes, size, bool(spec.student.pretrained))
+        self.student = build_student(
+            source, summary.classes, size, bool(spec.student.pretrained), host.load_pretrained
+        )
         self.new_head = isinstance(source, str) or known_rows(source, summary.classes) is None
         if self.new_head and not isinstance(source, str):
             host.log(f"{spec.student.name} lacks classes of the dataset, so it gets a new head.")

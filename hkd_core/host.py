@@ -48,6 +48,9 @@ class Host(Protocol):
     def save_shared(self, key: str, file: Path) -> None:
         """Keep a copy of `file` for later jobs on this dataset: an adapted teacher, say."""
 
+    def load_pretrained(self, name: str) -> Path | None:
+        """A local file, to be read only, with timm's weights `architecture.tag`, if it has one."""
+
 
 @dataclass
 class Relay:
@@ -90,3 +93,7 @@ class Relay:
 
     def save_shared(self, key: str, file: Path) -> None:
         self.call("save_shared", key, file)
+
+    def load_pretrained(self, name: str) -> Path | None:
+        file: Path | None = self.call("load_pretrained", name)
+        return file

@@ -149,3 +149,6 @@ class LocalHost:
             if not is_disk_full(error):
                 raise
             self.log("The cache's disk is full, so later calls will not find this teacher there.")
+
+    def load_pretrained(self, name: str) -> Path | None:
+        return None

@@ -144,8 +144,9 @@ class Teacher:
     def _build(self, rows: list[int] | None) -> Built:
         assert self.spec.image_size
         source, classes, size = self.source, self.task.classes, height_width(self.spec.image_size)
+        stored = self.host.load_pretrained
         try:
-            return build(source, classes, size, role="teacher", rows=rows)
+            return build(source, classes, size, role="teacher", rows=rows, stored=stored)
         except InvalidInput as error:
             # The catalogue knows most rules on sizes, not all: the student's size was a default.
             students = size == self.feed.preprocess.image_size
@@ -161,7 +162,7 @@ class Teacher:
         else:
             size = published_size(source)
         self.host.log(f"The teacher cannot take the student's size: it sees {size[0]}×{size[1]}.")
-        return build(source, classes, size, role="teacher", rows=rows)
+        return build(source, classes, size, role="teacher", rows=rows, stored=stored)
 
     def _training_sample(self) -> ScoringBatches:
         per_class = max(SECOND_OPINION // len(self.task.classes), 2)

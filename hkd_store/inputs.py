@@ -1,14 +1,11 @@
 """The stored things that a job's spec names: its dataset, and uploaded or trained weights."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
-from fnmatch import fnmatchcase
 
 from sqlalchemy.orm import Session
 
-from hkd import catalogue
 from hkd.defaults import resolve
-from hkd.errors import InvalidInput, listing, no_student
+from hkd.errors import InvalidInput, no_student
 from hkd.resources import DatasetSummary, WeightsInfo
 from hkd.spec import JobSpec
 from hkd_store import subjects
@@ -33,25 +30,6 @@ class Inputs:
         classes_known = all(row.folder or infos[id].classes for id, row in self.weights.items())
         summary = self.dataset.summary if classes_known else None
         return resolve(spec, DatasetSummary.model_validate(summary) if summary else None, infos)
-
-    def check_published(self, spec: JobSpec, allowed: Sequence[str]) -> None:
-        """Refuse a resolved spec for which a worker would download weights that are not allowed."""
-        downloads = {
-            "teacher": spec.teacher if spec.method.name != "none" else None,
-            "student": spec.student if spec.student.pretrained else None,
-        }
-        for field, model in downloads.items():
-            if model is None or model.name in self.weights:
-                continue
-            entry = catalogue.lookup(model.name, field)
-            tag = model.name.partition(".")[2] or next(iter(entry.weights), "")
-            if not any(fnmatchcase(f"{entry.name}.{tag}", pattern) for pattern in allowed):
-                raise InvalidInput(
-                    "weights_not_allowed",
-                    f"{field}: the operator has not allowed the weights {entry.name}.{tag}. "
-                    f"HKD_ALLOWED_WEIGHTS is {listing(allowed)}. Choose from those, or upload "
-                    "weights with POST /models.",
-                )
 
 
 def gather(session: Session, project: str, spec: JobSpec) -> Inputs:

@@ -6,7 +6,7 @@ from sqlalchemy.orm import Session, load_only
 from hkd.errors import Conflict, InvalidInput, NotFound, listing
 from hkd.resources import Artifact, Job, JobStatus, Page
 from hkd.spec import JobSpec, parse_spec
-from hkd_store import events, folders, inputs, pages, quotas, subjects, tasks, workers
+from hkd_store import events, folders, inputs, pages, pretrained, quotas, subjects, tasks, workers
 from hkd_store.events import show_job
 from hkd_store.store import Store
 from hkd_store.tables import JobRow, new_id
@@ -30,7 +30,8 @@ def submit(store: Store, project: str, spec: JobSpec, idempotency_key: str | Non
             return show_job(session, earlier)
         named = inputs.gather(session, project, spec)
         resolved = named.resolve(spec)
-        named.check_published(resolved, store.settings.allowed_weights)
+        for field, name in pretrained.needed_by(resolved).items():
+            pretrained.check_allowed(name, field, store.settings.allowed_weights)
         devices = spec.training.devices
         _admit(store, session, project, devices)
         id = new_id("job")
