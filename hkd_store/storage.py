@@ -1,8 +1,10 @@
 """Files in a local folder or a bucket, handled a folder (a prefix) at a time."""
 
+import math
 import os
 import shutil
-from collections.abc import AsyncIterator, Iterable, Iterator
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -12,9 +14,12 @@ from obstore.store import LocalStore, S3Store
 from hkd_store.database import Unavailable
 from hkd_store.settings import Settings
 
-# A put holds about PART × (PARTS_IN_FLIGHT + 1) in memory. S3 takes 10,000 parts: 160 GB.
-PART = 16 * 2**20
+# A put holds about PARTS_IN_FLIGHT + 1 parts in memory.
+LEAST_PART = 16 * 2**20
 PARTS_IN_FLIGHT = 2
+# S3's limits on one object.
+MOST_PARTS, MOST_BYTES = 10_000, 5 * 2**40
+FILES_IN_FLIGHT = 4
 
 
 @contextmanager
@@ -28,15 +33,36 @@ def _reaching() -> Iterator[None]:
         ) from error
 
 
+def sync(folder: Path) -> None:
+    for path in [*folder.iterdir(), folder, folder.parent]:
+        descriptor = os.open(path, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
+
+
 class Storage:
     @_reaching()
     def __init__(self, settings: Settings) -> None:
         url = settings.storage_url
         self._objects: LocalStore | S3Store
         self.local_root: Path | None = None
+        self._settings = settings
         if url and url.startswith("s3://"):
-            # The timeout covers a whole download, and the default is 30 s.
-            self._objects = S3Store.from_url(url, client_options={"timeout": "6h"})
+            from hkd_store.multipart import Multipart
+
+            self._objects = S3Store.from_url(
+                url,
+                client_options={
+                    # It covers a whole download, and the default is 30 s.
+                    "timeout": "6h",
+                    "read_timeout": "2m",
+                    # Given any option, obstore no longer reads this one from the environment.
+                    "allow_http": os.environ.get("AWS_ALLOW_HTTP", "").lower() in ("true", "1"),
+                },
+            )
+            self._multipart = Multipart(self._objects)
         else:
             self._objects = (
                 LocalStore.from_url(url, mkdir=True)
@@ -50,41 +76,52 @@ class Storage:
         """Store files under their given names, and return their total size."""
         size = 0
         for name, file in files:
-            key = f"{prefix}/{name}"
-            self._objects.put(key, file, chunk_size=PART, max_concurrency=PARTS_IN_FLIGHT)
-            size += file.stat().st_size
+            key, own = f"{prefix}/{name}", file.stat().st_size
+            self._objects.put(
+                key, file, chunk_size=self._part(own), max_concurrency=PARTS_IN_FLIGHT
+            )
+            size += own
         self.make_durable(prefix)
         return size
 
     async def put_stream(self, key: str, chunks: AsyncIterator[bytes]) -> None:
+        part = self._part(self._settings.max_upload_bytes)
         with _reaching():
             await self._objects.put_async(
-                key, chunks, chunk_size=PART, max_concurrency=PARTS_IN_FLIGHT
+                key, chunks, chunk_size=part, max_concurrency=PARTS_IN_FLIGHT
             )
 
     @_reaching()
     def make_durable(self, prefix: str) -> None:
         """obstore does not sync, and a row must not point at what a power cut would lose."""
-        if self.local_root is None:
-            return
-        folder = self.local_root / prefix
-        for path in [*folder.iterdir(), folder, folder.parent]:
-            descriptor = os.open(path, os.O_RDONLY)
-            try:
-                os.fsync(descriptor)
-            finally:
-                os.close(descriptor)
+        if self.local_root is not None:
+            sync(self.local_root / prefix)
 
     @_reaching()
-    def fetch(self, prefix: str, scratch: Path) -> Path:
-        """A local folder with the prefix's files, to be read only. Local storage is not copied."""
-        if self.local_root is not None:
-            return (self.local_root / prefix).resolve(strict=True)
+    def size(self, prefix: str) -> int:
+        return sum(self._sizes(prefix).values())
+
+    def fetch(self, prefix: str, scratch: Path, heed: Callable[[], None] = lambda: None) -> Path:
+        """A local folder with the prefix's files, to be read only. Local storage is not copied.
+
+        A download calls `heed` as it goes, and ends if that raises.
+        """
+        with _reaching():
+            if self.local_root is not None:
+                return (self.local_root / prefix).resolve(strict=True)
+            if not (keys := self._sizes(prefix)):
+                raise FileNotFoundError(prefix)
         folder = scratch / prefix
         folder.mkdir(parents=True, exist_ok=True)
-        for key in self._keys(prefix):
+
+        def download(key: str) -> None:
             with (folder / key.rpartition("/")[2]).open("wb") as file:
-                file.writelines(self._objects.get(key))
+                for chunk in self._chunks(key):
+                    heed()
+                    file.write(chunk)
+
+        with ThreadPoolExecutor(FILES_IN_FLIGHT) as pool:
+            list(pool.map(download, keys))
         return folder
 
     async def stream(self, key: str, start: int, stop: int) -> AsyncIterator[bytes]:
@@ -97,7 +134,8 @@ class Storage:
         # Another process may be removing the same folder.
         with suppress(FileNotFoundError):
             if self.local_root is None:
-                self._objects.delete(self._keys(prefix))
+                self._objects.delete(list(self._sizes(prefix)))
+                self._multipart.abort(prefix)
             else:
                 # obstore does not list the half-written file that a killed process leaves.
                 shutil.rmtree(self.local_root / prefix)
@@ -109,5 +147,15 @@ class Storage:
         else:
             self.local_root.stat()
 
-    def _keys(self, prefix: str) -> list[str]:
-        return [found["path"] for batch in self._objects.list(prefix) for found in batch]
+    def _part(self, size: int) -> int:
+        if self.local_root is not None:
+            return LEAST_PART
+        return max(LEAST_PART, math.ceil(min(size, MOST_BYTES) / MOST_PARTS))
+
+    def _sizes(self, prefix: str) -> dict[str, int]:
+        return {it["path"]: it["size"] for batch in self._objects.list(prefix) for it in batch}
+
+    def _chunks(self, key: str) -> Iterator[bytes]:
+        """A generator, so that the reader's own full disk is not taken for the storage's."""
+        with _reaching():
+            yield from self._objects.get(key)

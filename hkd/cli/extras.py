@@ -4,7 +4,7 @@ from importlib.util import find_spec
 
 from hkd.errors import HkdError
 
-_STORE = ("alembic", "celery", "obstore", "sqlalchemy", "structlog")
+_STORE = ("alembic", "botocore", "celery", "obstore", "sqlalchemy", "structlog")
 _MODULES = {
     "store": _STORE,
     "api": (*_STORE, "fastapi", "prometheus_client", "standardwebhooks", "uvicorn"),

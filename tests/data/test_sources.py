@@ -1,4 +1,4 @@
-"""The real clients, against a Hub and an S3 that are played on a loopback port."""
+"""The real clients, against a real S3 server, and a Hub that is played on a loopback port."""
 
 import hashlib
 import json
@@ -6,7 +6,7 @@ import re
 import socket
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from urllib.parse import parse_qs, unquote, urlsplit
+from urllib.parse import unquote, urlsplit
 
 import pytest
 from huggingface_hub import constants
@@ -24,11 +24,10 @@ FILES = pictures("cat", "dog")
 
 
 class Handler(BaseHTTPRequestHandler):
-    """Serves `server.files` as the dataset `uoft-cs/cifar10` and as the bucket `photos`."""
+    """Serves `server.files` as the dataset `uoft-cs/cifar10`."""
 
     def do_GET(self):
-        url = urlsplit(self.path)
-        path, files = unquote(url.path), self.server.files
+        path, files = unquote(urlsplit(self.path).path), self.server.files
         self.server.requests.append((path, self.headers["Authorization"]))
         body = None
         if re.fullmatch(r"/api/datasets/uoft-cs/cifar10(/revision/.*)?", path):
@@ -37,26 +36,12 @@ class Handler(BaseHTTPRequestHandler):
             names = [name for name in files if name.startswith(tree[1])]
             items = [{"type": "file", "path": n, "size": len(files[n]), "oid": "0"} for n in names]
             body = json.dumps(items).encode()
-        elif file := re.fullmatch(f"(?:/datasets/[^/]+/[^/]+/resolve/{COMMIT}|/photos)/(.+)", path):
+        elif file := re.fullmatch(f"/datasets/[^/]+/[^/]+/resolve/{COMMIT}/(.+)", path):
             body = files.get(file[1])
-        elif path == "/photos":
-            prefix = parse_qs(url.query).get("prefix", [""])[0]
-            items = "".join(
-                f"<Contents><Key>{name}</Key><Size>{len(data)}</Size>"
-                "<LastModified>2020-01-01T00:00:00Z</LastModified></Contents>"
-                for name, data in files.items()
-                if name.startswith(prefix)
-            )
-            body = f"<ListBucketResult>{items}</ListBucketResult>".encode()
-        span = re.fullmatch(r"bytes=(\d+)-(\d+)", self.headers["Range"] or "")
-        self.send_response(404 if body is None else 206 if span else 200)
+        self.send_response(404 if body is None else 200)
         body = body or b""
-        if span:
-            self.send_header("Content-Range", f"bytes {span[1]}-{span[2]}/{len(body)}")
-            body = body[int(span[1]) : int(span[2]) + 1]
         self.send_header("Content-Length", str(len(body)))
         self.send_header("ETag", f'"{hashlib.sha1(body).hexdigest()}"')
-        self.send_header("Last-Modified", "Wed, 01 Jan 2020 00:00:00 GMT")
         self.send_header("X-Repo-Commit", COMMIT)
         self.end_headers()
         if self.command == "GET":
@@ -89,17 +74,8 @@ def remote(monkeypatch, tmp_path):
         monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)
         monkeypatch.setattr(constants, "HF_HUB_DISABLE_TELEMETRY", True)
         monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path / "hub"))
-        for name, value in {
-            "HF_TOKEN": "operators-token",
-            "AWS_ENDPOINT": url,
-            "AWS_ENDPOINT_URL": url,
-            "AWS_ENDPOINT_URL_S3": url,
-            "AWS_ALLOW_HTTP": "true",
-            "AWS_ACCESS_KEY_ID": "key",
-            "AWS_SECRET_ACCESS_KEY": "secret",
-            "NO_PROXY": "127.0.0.1",
-        }.items():
-            monkeypatch.setenv(name, value)
+        monkeypatch.setenv("HF_TOKEN", "operators-token")
+        monkeypatch.setenv("NO_PROXY", "127.0.0.1")
         threading.Thread(target=server.serve_forever, args=(0.01,)).start()
         yield server
         server.shutdown()
@@ -107,7 +83,7 @@ def remote(monkeypatch, tmp_path):
 
 @pytest.fixture
 def fetched(tmp_path):
-    def fetched(text, roots=("s3://photos",), **limits):
+    def fetched(text, roots=(), **limits):
         return fetch(parse_source(text, roots), tmp_path / "scratch", Limits(**limits))
 
     return fetched
@@ -177,15 +153,18 @@ def test_a_folder_is_read_in_place_unless_it_has_become_a_link(tmp_path, fetched
         fetch(FolderSource(folder), tmp_path, Limits())
 
 
-def test_a_bucket_prefix_or_archive(remote, fetched, read, monkeypatch):
+def test_a_bucket_prefix_or_archive(bucket, fetched, read, monkeypatch, tmp_path):
     monkeypatch.setattr(sources, "_PIECE_BYTES", 1000)
-    remote.files = {"pets/": b"", "pets/cat/": b"", "pets.zip": zip_of(FILES)}
-    remote.files |= under("pets", FILES) | under("pets-private", pictures("fox"))
+    bucket.put({"pets/": b"", "pets/cat/": b"", "pets.zip": zip_of(FILES)})
+    bucket.put(under("pets", FILES) | under("pets-private", pictures("fox")))
+    with pytest.raises(HkdError, match="HKD_MAX_UPLOAD_BYTES"):
+        fetched(bucket.url, [bucket.url], upload_bytes=500)
+    assert not (tmp_path / "scratch").exists()
     expected = read(FILES).summary
-    assert read(fetched("s3://photos/pets")).summary == expected
-    assert read(fetched("s3://photos/pets.zip")).summary == expected
-    with pytest.raises(InvalidInput, match="s3://photos/none cannot be read"):
-        fetched("s3://photos/none")
+    for name in ("pets", "pets.zip"):
+        assert read(fetched(f"{bucket.url}/{name}", [bucket.url])).summary == expected
+    with pytest.raises(InvalidInput, match=f"{bucket.url}/none cannot be read"):
+        fetched(f"{bucket.url}/none", [bucket.url])
 
 
 def test_a_hub_dataset_of_parquet_files(remote, fetched, read):
@@ -226,9 +205,8 @@ def test_a_missing_hub_dataset_is_named(remote, fetched):
         fetched("nobody/nothing")
 
 
-@pytest.mark.parametrize("text", ["cifar10", "s3://photos"])
-def test_limits_are_checked_before_any_download(remote, fetched, text):
+def test_limits_are_checked_before_any_download(remote, fetched):
     remote.files = FILES
     with pytest.raises(HkdError, match="HKD_MAX_UPLOAD_BYTES"):
-        fetched(text, upload_bytes=500)
+        fetched("cifar10", upload_bytes=500)
     assert not any(path.endswith(".png") for path, _ in remote.requests)

@@ -3,7 +3,6 @@ from contextlib import suppress
 from datetime import timedelta
 
 import pytest
-from obstore.store import MemoryStore
 from sqlalchemy import select
 
 from hkd.errors import Conflict, InvalidInput, NotFound
@@ -97,16 +96,6 @@ def test_a_writer_that_outlived_its_lease_clears_up_but_spares_what_was_publishe
     for prefix in (published.prefix, late):
         folders.abandon(store, prefix)
     assert stored_folders(store.settings.home) & {published.prefix, late} == {published.prefix}
-
-
-@pytest.mark.parametrize("settings", ["sqlite"], indirect=True)
-def test_a_bucket_is_fetched_and_emptied_a_folder_at_a_time(store, tmp_path):
-    storage = store.storage
-    storage._objects, storage.local_root = MemoryStore(), None
-    write(store, "p/one", content=b"1"), write(store, "p/one-more", content=b"2")
-    assert [file.read_bytes() for file in storage.fetch("p/one", tmp_path).iterdir()] == [b"1"]
-    storage.remove("p/one")
-    assert storage._keys("p") == ["p/one-more/file"]
 
 
 def referred_to(store):

@@ -1,5 +1,6 @@
-"""Throwaway Postgres and Redis servers on free loopback ports."""
+"""Throwaway Postgres, Redis and S3 servers on free loopback ports."""
 
+import json
 import os
 import secrets
 import shutil
@@ -7,13 +8,16 @@ import signal
 import socket
 import subprocess
 import time
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+import botocore.session
 import psycopg
 import pytest
 import redis
+from botocore.config import Config
+from botocore.exceptions import BotoCoreError, ClientError
 
 
 def wait_for(condition, seconds=90, every=0.05):
@@ -25,9 +29,14 @@ def wait_for(condition, seconds=90, every=0.05):
     return value
 
 
+def free_ports(count):
+    with ExitStack() as stack:
+        probes = [stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)]
+        return [probe.getsockname()[1] for probe in probes]
+
+
 def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return probe.getsockname()[1]
+    return free_ports(1)[0]
 
 
 def program(name, package):
@@ -37,7 +46,7 @@ def program(name, package):
     if found := shutil.which(name, path=os.pathsep.join([os.environ["PATH"], *folders])):
         return found
     stop = pytest.fail if os.environ.get("CI", "").lower() in ("true", "1") else pytest.skip
-    return stop(f"the Postgres and Redis tests need {name}: install {package}")
+    return stop(f"this test needs {name}: install {package}")
 
 
 @contextmanager
@@ -52,7 +61,7 @@ def _server(command, stop, answers, folder, **options):
             assert process.poll() is None, log.read_text()
             try:
                 return answers()
-            except (psycopg.OperationalError, redis.ConnectionError):
+            except (psycopg.OperationalError, redis.ConnectionError, BotoCoreError, ClientError):
                 return False
 
         try:
@@ -105,3 +114,64 @@ def redis_broker():
         _server([*command, "--save", ""], signal.SIGTERM, client.ping, folder),
     ):
         yield url
+
+
+BUCKET = "hkd"
+
+
+@contextmanager
+def seaweedfs():
+    """Yields a client of a server with the bucket `BUCKET`, and the `AWS_*` that lead to it."""
+    names = ("master", "volume", "filer", "s3")
+    flags = [f"{name}.port{kind}" for name in names for kind in ("", ".grpc")]
+    ports = dict(zip(flags, free_ports(len(flags)), strict=True))
+    url, key, secret = f"http://127.0.0.1:{ports['s3.port']}", "test", secrets.token_hex(8)
+    options = ports | {
+        "dir": ".",
+        "ip": "127.0.0.1",
+        "ip.bind": "127.0.0.1",
+        "master.telemetry": "false",
+        "volume.minFreeSpace": "0",
+        "volume.max": "100",
+        "filer.localSocket": "filer.sock",
+        "s3": "true",
+        "s3.config": "s3.json",
+        "s3.localSocket": "s3.sock",
+        "s3.port.iceberg": "0",
+    }
+    command = [program("weed", "seaweedfs"), "server", *(f"-{k}={v}" for k, v in options.items())]
+    client = botocore.session.Session().create_client(
+        "s3",
+        "us-east-1",
+        endpoint_url=url,
+        aws_access_key_id=key,
+        aws_secret_access_key=secret,
+        config=Config(retries={"total_max_attempts": 1}, proxies={}),
+    )
+    variables = {
+        "AWS_ENDPOINT_URL": url,
+        "AWS_ALLOW_HTTP": "true",
+        "AWS_REGION": "us-east-1",
+        "AWS_ACCESS_KEY_ID": key,
+        "AWS_SECRET_ACCESS_KEY": secret,
+        "AWS_EC2_METADATA_DISABLED": "true",
+        "NO_PROXY": "127.0.0.1",
+    }
+
+    def takes_files():
+        if not client.list_buckets()["Buckets"]:
+            client.create_bucket(Bucket=BUCKET)
+        return client.put_object(Bucket=BUCKET, Key="ready", Body=b"1")
+
+    with TemporaryDirectory(prefix="hkd-s3-") as folder:
+        credentials = [{"accessKey": key, "secretKey": secret}]
+        identity = {"name": key, "credentials": credentials, "actions": ["Admin"]}
+        Path(folder, "s3.json").write_text(json.dumps({"identities": [identity]}))
+        try:
+            with _server(command, signal.SIGKILL, takes_files, folder, env={"HOME": folder}):
+                yield client, variables
+        finally:
+            # No option moves these.
+            for name in names:
+                own = f"/tmp/seaweedfs-{name}-grpc-{ports[f'{name}.port.grpc']}.sock"
+                Path(own).unlink(missing_ok=True)
