@@ -18,7 +18,17 @@ from hkd.errors import Conflict, HkdError, InvalidInput, TooLarge
 from hkd.packing import PackedFolder, read_chunks
 from hkd.resources import Artifact, Dataset, Event, Job, JobStatus, Metric, Model, Page
 from hkd.spec import JobSpec, parse_spec
-from hkd.team import KEY_PREFIX, Delivery, Key, NewKey, NewWebhook, Project, Webhook, Worker
+from hkd.team import (
+    KEY_PREFIX,
+    Delivery,
+    Key,
+    NewKey,
+    NewWebhook,
+    Pretrained,
+    Project,
+    Webhook,
+    Worker,
+)
 
 OnBytes = Callable[[int, int], None]
 """Called with the bytes done and the bytes in all."""
@@ -255,6 +265,9 @@ class Client:
             # A proxy would log it as part of the address.
             raise InvalidInput("invalid_id", "That is a key. Give its id, which `hkd keys` lists.")
         self._delete(_path("keys", key_id))
+
+    def weights(self) -> Iterator[Pretrained]:
+        return self._items(Pretrained, "/weights")
 
     def workers(self) -> Iterator[Worker]:
         return self._items(Worker, "/workers")

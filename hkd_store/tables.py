@@ -192,7 +192,8 @@ class FolderRow(Table):
     __table_args__ = (Index(None, "state", "task_id"), Index(None, "project", "state"))
 
     prefix: Mapped[str] = mapped_column(primary_key=True)
-    project: Mapped[str] = mapped_column(ForeignKey("projects.id"))
+    project: Mapped[str | None] = mapped_column(ForeignKey("projects.id"))
+    """None for pretrained weights, which are every project's."""
     state: Mapped[Literal["staged", "kept", "dropped"]]
     task_id: Mapped[int | None]
     """The task whose attempt writes it; none for an upload."""
@@ -306,6 +307,19 @@ class SharedFileRow(Table):
     digest: Mapped[str] = mapped_column(primary_key=True)
     key: Mapped[str] = mapped_column(primary_key=True)
     folder: Mapped[str]
+    created_at: Mapped[datetime] = mapped_column(default=now)
+
+
+class PretrainedRow(Table):
+    """Weights that timm publishes, which the operator has stored for all workers."""
+
+    __tablename__ = "pretrained"
+
+    name: Mapped[str] = mapped_column(primary_key=True)
+    """`architecture.tag`"""
+    folder: Mapped[str]
+    bytes: Mapped[int]
+    sha256: Mapped[str]
     created_at: Mapped[datetime] = mapped_column(default=now)
 
 

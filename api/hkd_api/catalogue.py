@@ -1,4 +1,4 @@
-"""/architectures and /methods: what can be asked for."""
+"""/architectures, /weights and /methods: what can be asked for."""
 
 from inspect import getdoc
 from typing import Annotated
@@ -9,8 +9,10 @@ from hkd import catalogue
 from hkd.catalogue import Architecture
 from hkd.method_specs import METHODS
 from hkd.resources import MethodInfo, Page
-from hkd_api.dependencies import Limit
+from hkd.team import Pretrained
+from hkd_api.dependencies import Limit, TheStore
 from hkd_api.pages import AfterName, page_by_name
+from hkd_store import pretrained
 
 router = APIRouter(tags=["catalogue"])
 
@@ -22,6 +24,12 @@ def list_architectures(
     limit: Annotated[int, Query(ge=1, le=10_000)] = 100,
 ) -> Page[Architecture]:
     return page_by_name(catalogue.search(q), after, limit)
+
+
+@router.get("/weights")
+def list_weights(store: TheStore, after: AfterName = "", limit: Limit = 100) -> Page[Pretrained]:
+    """The published weights that the operator has stored. Workers need no internet for these."""
+    return page_by_name(pretrained.stored(store), after, limit)
 
 
 @router.get("/methods")

@@ -7,9 +7,9 @@ from fastapi import Query
 
 from hkd.catalogue import Architecture
 from hkd.resources import Artifact, MethodInfo, Page
-from hkd.team import Project, Worker
+from hkd.team import Pretrained, Project, Worker
 
-Named = TypeVar("Named", Architecture, Artifact, MethodInfo, Project, Worker)
+Named = TypeVar("Named", Architecture, Artifact, MethodInfo, Pretrained, Project, Worker)
 AfterName = Annotated[str, Query(description="`next` of the page before.")]
 
 

@@ -10,7 +10,18 @@ from typing import Annotated, NoReturn
 
 import typer
 
-from hkd.cli import datasets, distill, jobs, keys, models, projects, service, webhooks, workers
+from hkd.cli import (
+    datasets,
+    distill,
+    jobs,
+    keys,
+    models,
+    projects,
+    service,
+    webhooks,
+    weights,
+    workers,
+)
 from hkd.cli.terminal import err, plain
 from hkd.errors import HkdError
 
@@ -34,6 +45,7 @@ app.add_typer(models.app, name="models")
 app.add_typer(projects.app, name="projects")
 app.add_typer(keys.app, name="keys")
 app.add_typer(webhooks.app, name="webhooks")
+app.add_typer(weights.app, name="weights")
 
 
 @app.callback(invoke_without_command=True)

@@ -9,7 +9,7 @@ from hkd.resources import WeightsInfo
 from hkd.spec import height_width
 from hkd_core.weights.architecture import build, differing_keys, published_size
 from hkd_core.weights.file import load_weights
-from hkd_core.weights.published import published_weights
+from hkd_core.weights.published import Stored, published_weights
 from hkd_core.weights.resample import resample
 
 
@@ -19,6 +19,7 @@ def create(
     classes: int | None,
     image_size: tuple[int, int] | None,
     pretrained: bool = False,
+    stored: Stored | None = None,
     **kwargs: Any,
 ) -> nn.Module:
     """`classes=None` keeps the published head, and `image_size=None` the published size.
@@ -28,7 +29,7 @@ def create(
     model = build(name, classes, image_size, **kwargs)
     if pretrained:
         trained = published_size(name)
-        state = published_weights(name, **kwargs)
+        state = published_weights(name, stored, **kwargs)
         state = resample(state, name, None, trained, image_size or trained, **kwargs)
         fresh = model.state_dict()
         head = differing_keys(state, fresh)

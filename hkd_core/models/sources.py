@@ -18,6 +18,7 @@ from hkd_core.models.create import create, restore
 from hkd_core.models.network import Network
 from hkd_core.weights.architecture import differing_keys, published_config, skeleton
 from hkd_core.weights.file import read_info, save_weights
+from hkd_core.weights.published import Stored
 
 Source = str | Path | nn.Module
 """A timm name, a weights file or a ready module."""
@@ -54,10 +55,11 @@ def build(
     role: str,
     rows: list[int] | None,
     pretrained: bool = True,
+    stored: Stored | None = None,
 ) -> Built:
     """With `rows` the model keeps those rows of its head; without, it gets a new head."""
     try:
-        model, info = _load(source, None if rows else len(classes), size, pretrained)
+        model, info = _load(source, None if rows else len(classes), size, pretrained, stored)
     except InvalidInput as error:
         field = _size_field(role) if error.code == "impossible_image_size" else role
         message = error.message.removeprefix("image_size: ")
@@ -77,11 +79,17 @@ def build(
 
 
 def build_student(
-    source: Source, classes: Sequence[str], size: tuple[int, int], pretrained: bool
+    source: Source,
+    classes: Sequence[str],
+    size: tuple[int, int],
+    pretrained: bool,
+    stored: Stored | None = None,
 ) -> Built:
     """A user's own start keeps its head if that has every class of the dataset."""
     rows = None if isinstance(source, str) else known_rows(source, classes)
-    return build(source, classes, size, role="student", rows=rows, pretrained=pretrained)
+    return build(
+        source, classes, size, role="student", rows=rows, pretrained=pretrained, stored=stored
+    )
 
 
 def head_parameters(model: Any, classes: int) -> set[nn.Parameter]:
@@ -99,12 +107,18 @@ def head_layers(model: Any, classes: int) -> list[nn.Linear | nn.Conv2d]:
 
 
 def _load(
-    source: Source, classes: int | None, size: tuple[int, int], pretrained: bool
+    source: Source,
+    classes: int | None,
+    size: tuple[int, int],
+    pretrained: bool,
+    stored: Stored | None,
 ) -> tuple[Any, WeightsInfo]:
     if isinstance(source, Path):
         return restore(source, size)
     if isinstance(source, str):
-        model = create(source, classes=classes, image_size=size, pretrained=pretrained)
+        model = create(
+            source, classes=classes, image_size=size, pretrained=pretrained, stored=stored
+        )
         return model, WeightsInfo(architecture=source, classes=[])
     name = getattr(source, "pretrained_cfg", {}).get("architecture", type(source).__name__)
     return copy.deepcopy(source).cpu(), WeightsInfo(architecture=name, classes=[])

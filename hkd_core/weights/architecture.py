@@ -37,6 +37,12 @@ def published_config(name: str) -> PretrainedCfg:
     return config
 
 
+def tagged(name: str) -> str:
+    """`architecture.tag`, with the default tag where `name` has none."""
+    config = published_config(name)
+    return ".".join(filter(None, (config.architecture, config.tag)))
+
+
 def published_size(name: str) -> Size:
     return published_config(name).input_size[1:]
 

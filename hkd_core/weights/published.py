@@ -1,46 +1,80 @@
-"""Downloads the weights that timm publishes."""
+"""The weights that timm publishes: from the service's store, or else downloaded."""
 
 import errno
-from pathlib import PurePosixPath
+from collections.abc import Callable
+from pathlib import Path, PurePosixPath
 from typing import Any
 
+import httpx
 from huggingface_hub import get_hf_file_metadata, hf_hub_url, try_to_load_from_cache
 from huggingface_hub.errors import HfHubHTTPError
 from timm.models import PretrainedCfg
+from timm.models._hub import check_cached_file
 
-from hkd.errors import InvalidInput
-from hkd_core.weights.architecture import State, build, published_config
+from hkd.errors import InvalidInput, listing
+from hkd_core.weights.architecture import State, build, differing_keys, published_config, tagged
+from hkd_core.weights.file import load_weights
 
 _USUAL_FILES = ("model.safetensors", "open_clip_model.safetensors", "pytorch_model.bin")
 _LOCAL_FAULTS = (errno.ENOSPC, errno.EDQUOT, errno.EROFS, errno.EACCES)
 
 
-def published_weights(name: str, **options: Any) -> State:
+Stored = Callable[[str], Path | None]
+"""Finds the file of `architecture.tag` among those that `hkd weights` has stored."""
+
+
+def published_weights(name: str, stored: Stored | None = None, **options: Any) -> State:
     """With their own head and at their own size, because only then does timm load strictly."""
-    config = published_config(name)
-    if not config.has_weights:
+    if not published_config(name).has_weights:
         raise InvalidInput(
             "weights_unavailable",
             f"timm publishes no weights for {name}. Choose another model, upload weights with "
             "POST /models, or set student.pretrained to false to train a student from scratch.",
         )
+    name = tagged(name)
+    if stored and (file := stored(name)):
+        return fitted(name, load_weights(file)[0], **options)
     try:
-        _check_hub(config)
+        return download(name, **options)
+    except InvalidInput as error:
+        raise InvalidInput(
+            error.code,
+            f"{error.message} An operator can store them for all workers with `hkd weights pull "
+            f"{name}` or, with no internet, `hkd weights import`. Otherwise choose other weights, "
+            "or upload them with POST /models.",
+        ) from error.__cause__
+
+
+def fitted(name: str, state: State, **options: Any) -> State:
+    """By way of a model, like a download, so that a job draws the same random numbers with both."""
+    model = build(name, None, None, **options)
+    if wrong := sorted(differing_keys(state, model.state_dict())):
+        raise InvalidInput(
+            "weights_mismatch",
+            f"The weights do not fit {name} as this version of timm builds it: they differ in "
+            f"{listing(wrong, 3)}. Run `hkd weights pull` again with the workers' version of hkd.",
+        )
+    model.load_state_dict(state)
+    return model.state_dict()
+
+
+def download(name: str, **options: Any) -> State:
+    try:
+        _check_source(published_config(name))
         return build(name, None, None, pretrained=True, **options).state_dict()
-    except (
-        Exception
-    ) as error:  # the hub client, its transport and two file formats each have theirs
-        tagged = ".".join(filter(None, (config.architecture, config.tag)))
+    # The hub client, its transport and two file formats each have their own errors.
+    except Exception as error:
         raise InvalidInput(
             "weights_unavailable",
-            f"The weights of {tagged} could not be downloaded: {_cause(error)}. "
-            "Otherwise choose other weights, or upload them with POST /models.",
+            f"The weights of {name} could not be downloaded: {_cause(error)}.",
         ) from error
 
 
-def _check_hub(config: PretrainedCfg) -> None:
-    """Asks once for weights that are not cached: the hub client would keep trying for minutes."""
+def _check_source(config: PretrainedCfg) -> None:
+    """Asks once for weights that are not cached: a download would keep trying for minutes."""
     if not config.hf_hub_id:
+        if isinstance(config.url, str) and not check_cached_file(config.url, check_hash=False):
+            httpx.head(config.url, timeout=10)
         return
     files = list(_USUAL_FILES)
     if config.hf_hub_filename:
@@ -57,11 +91,11 @@ def _check_hub(config: PretrainedCfg) -> None:
 def _cause(error: BaseException) -> str:
     """In our words: the libraries' own hold the server's paths and addresses."""
     if isinstance(error, OSError) and error.errno in _LOCAL_FAULTS:
-        return f"the worker cannot write its cache ({error.strerror}). Check the folder in HF_HOME"
+        return f"the cache cannot be written ({error.strerror}). Check the folder in HF_HOME"
     if isinstance(error, HfHubHTTPError):
         status = error.response.status_code
         advice = "Gated weights need HF_TOKEN" if status in (401, 403) else "Check HF_ENDPOINT"
-        return f"the hub answered {status}. {advice} on the worker"
+        return f"the hub answered {status}. {advice}"
     if error.__cause__:
         return _cause(error.__cause__)
-    return "the hub cannot be reached, or sent a damaged file. Check the worker's network"
+    return "the hub cannot be reached, or sent a damaged file. Check the network"

@@ -1,5 +1,7 @@
 import subprocess
+from contextlib import contextmanager
 
+import psycopg
 import pytest
 from alembic import command
 from alembic.autogenerate import compare_metadata
@@ -13,6 +15,7 @@ from hkd_store.settings import load_settings
 from hkd_store.setup import api_key, migrate
 from hkd_store.store import Store
 from hkd_store.tables import Table, now
+from tests.support.servers import execute, wait_for
 from tests.support.stack import HKD, environment
 from tests.support.store import PROJECT, claim_job, spec_for
 
@@ -25,7 +28,7 @@ def test_migrations_yield_the_declared_schema(store):
 
 def test_every_table_carries_the_project():
     without = {name for name, table in Table.metadata.tables.items() if "project" not in table.c}
-    assert without == {"projects", "workers"}
+    assert without == {"projects", "workers", "pretrained"}
 
 
 def test_the_first_schemas_rows_carry_over(settings):
@@ -79,18 +82,37 @@ def test_the_first_schemas_rows_carry_over(settings):
     store.database.engine.dispose()
 
 
+@contextmanager
+def all_at_once(url, count):
+    """On Postgres, holds back the migrations that the block starts until all are waiting."""
+    if url is None:
+        yield
+        return
+    waiting = (
+        "SELECT count(*) FROM pg_stat_activity "
+        "WHERE datname = current_database() AND wait_event_type = 'Lock'"
+    )
+    with psycopg.connect(url) as first:
+        # A migration that took no lock of its own would come this far, and wait here.
+        first.execute("CREATE TABLE alembic_version ()")
+        yield
+        wait_for(lambda: execute(url, waiting).fetchone() == (count,))
+        first.rollback()
+
+
 def test_simultaneous_migrations_all_succeed(settings):
     # Machines that share Postgres do not share a home, or its lock.
     homes = [settings.home / (str(n) if settings.database_url else "") for n in range(2)]
-    commands = [
-        subprocess.Popen(
-            [*HKD, "migrate"],
-            env=environment(home, database_url=settings.database_url or ""),
-            stdout=subprocess.PIPE,
-            text=True,
-        )
-        for home in homes
-    ]
+    with all_at_once(settings.database_url, len(homes)):
+        commands = [
+            subprocess.Popen(
+                [*HKD, "migrate"],
+                env=environment(home, database_url=settings.database_url or ""),
+                stdout=subprocess.PIPE,
+                text=True,
+            )
+            for home in homes
+        ]
     outputs = {command.communicate()[0] for command in commands}
     assert outputs == {f"The database has schema {migrate(settings)}.\n"}
 

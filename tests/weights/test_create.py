@@ -1,65 +1,21 @@
 """Building models: from a hub on loopback, and from weights files at other sizes."""
 
-import hashlib
 import socket
-import threading
 import time
-from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
-import safetensors.torch
 import timm
 import torch
-from huggingface_hub import constants
 from timm.layers import resample_abs_pos_embed
 
 from hkd.errors import InvalidInput
 from hkd.resources import WeightsInfo
 from hkd_core.models.create import create, restore
 from hkd_core.weights.file import save_weights
+from tests.support.hub import publish, running_hub, stop
 from tests.support.weights import CLASSES, assert_same_outputs, randomised
 
-
-class Files(BaseHTTPRequestHandler):
-    def do_HEAD(self):
-        body = self.server.files.get(self.path, b"")
-        self.send_response(200 if body else self.server.refusal)
-        self.send_header("X-Repo-Commit", "0" * 40)
-        self.send_header("ETag", hashlib.sha256(body).hexdigest())
-        self.send_header("Content-Length", str(len(body)))
-        self.end_headers()
-        return body
-
-    def do_GET(self):
-        self.wfile.write(self.do_HEAD())
-
-
-@pytest.fixture
-def hub(tmp_path, monkeypatch):
-    server = HTTPServer(("127.0.0.1", 0), Files)
-    server.files, server.refusal = {}, 404
-    threading.Thread(target=server.serve_forever, args=(0.01,)).start()
-    address = f"http://127.0.0.1:{server.server_port}"
-    template = address + "/{repo_id}/resolve/{revision}/{filename}"
-    monkeypatch.setattr(constants, "HUGGINGFACE_CO_URL_TEMPLATE", template)
-    monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path / "cache"))
-    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)
-    monkeypatch.setattr(constants, "HF_HUB_DISABLE_IMPLICIT_TOKEN", True)
-    yield server
-    stop(server)
-
-
-def stop(hub):
-    hub.shutdown()
-    hub.server_close()
-
-
-def publish(hub, name, without=None):
-    model = randomised(timm.create_model(name))
-    state = {key: tensor for key, tensor in model.state_dict().items() if key != without}
-    path = f"/{model.pretrained_cfg['hf_hub_id']}/resolve/main/model.safetensors"
-    hub.files[path] = safetensors.torch.save(state)
-    return model
+hub = pytest.fixture(running_hub)
 
 
 def unavailable(name, tmp_path, classes=None):
@@ -110,7 +66,9 @@ def test_an_unreachable_hub_is_not_waited_for(hub, tmp_path):
     with socket.socket() as closed:  # Holds the port, and accepts nothing.
         closed.bind(hub.server_address)
         start = time.monotonic()
-        assert "cannot be reached" in unavailable("test_resnet", tmp_path)
+        message = unavailable("test_resnet", tmp_path)
+    assert "cannot be reached" in message
+    assert "`hkd weights pull test_resnet.r160_in1k`" in message
     # The hub client's own retries sleep for 23 s.
     assert time.monotonic() - start < 10
 

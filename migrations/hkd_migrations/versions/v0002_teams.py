@@ -1,4 +1,4 @@
-"""Keys, projects' limits, turns, pauses, workers, tallies and webhooks."""
+"""Keys, projects' limits, turns, pauses, workers, tallies, webhooks and pretrained weights."""
 
 import sqlalchemy as sa
 from alembic import op
@@ -16,6 +16,8 @@ def upgrade() -> None:
     op.add_column(
         "jobs", sa.Column("pausing", sa.Boolean(), nullable=False, server_default=sa.false())
     )
+    with op.batch_alter_table("folders") as folders:
+        folders.alter_column("project", existing_type=sa.Text(), nullable=True)
     op.create_index("ix_folders_project_state", "folders", ["project", "state"])
     _upgrade_tasks()
     _create_tables()
@@ -80,6 +82,15 @@ def _create_tables() -> None:
         sa.Column("total", sa.BigInteger(), nullable=False),
         sa.ForeignKeyConstraint(["project"], ["projects.id"], name="fk_tallies_project"),
         sa.PrimaryKeyConstraint("project", "kind", "outcome", "code", name="pk_tallies"),
+    )
+    op.create_table(
+        "pretrained",
+        sa.Column("name", sa.Text(), nullable=False),
+        sa.Column("folder", sa.Text(), nullable=False),
+        sa.Column("bytes", sa.BigInteger(), nullable=False),
+        sa.Column("sha256", sa.Text(), nullable=False),
+        sa.Column("created_at", _MOMENT, nullable=False),
+        sa.PrimaryKeyConstraint("name", name="pk_pretrained"),
     )
     op.create_table(
         "webhooks",
