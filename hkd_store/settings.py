@@ -9,7 +9,7 @@ from sqlalchemy import URL, make_url
 from sqlalchemy.exc import ArgumentError
 
 from hkd.errors import InvalidInput
-from hkd.limits import CACHE_BYTES, DEFAULT_LIMITS, MAX_PIXELS, Limits
+from hkd.limits import CACHE_BYTES, DEFAULT_LIMITS, GB, MAX_PIXELS, Limits
 from hkd.settings import ClientSettings
 
 IN_PROCESS = "memory://"
@@ -32,6 +32,8 @@ class Settings(ClientSettings):
     max_pixels: int = Field(DEFAULT_LIMITS.pixels, gt=0, le=MAX_PIXELS)
     cache_bytes: int = Field(CACHE_BYTES, ge=0)
     """Of a worker's disk, for each project's stored teacher outputs."""
+    copies_bytes: int = Field(100 * GB, ge=0)
+    """Of a worker's disk, for copies of what it has fetched from a bucket."""
     lease_seconds: float = Field(15, gt=0)
     """How long a silent worker keeps its task."""
     renew_seconds: float = Field(3, gt=0)

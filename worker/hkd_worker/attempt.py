@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from threading import Event
@@ -13,6 +13,7 @@ from hkd_store.database import Unavailable
 from hkd_store.folders import Written
 from hkd_store.leases import Lease, LeaseLost
 from hkd_store.store import Store
+from hkd_worker import copies
 
 Arguments = ParamSpec("Arguments")
 Answer = TypeVar("Answer")
@@ -23,6 +24,9 @@ class Attempt:
     store: Store
     lease: Lease
     scratch: Path
+    holds: ExitStack
+    """Of what the attempt reads. It is closed when the attempt ends."""
+    stopping: Event
     lost: Event = field(default_factory=Event)
     """Set once the lease is gone, or has not been renewed for too long."""
 
@@ -41,7 +45,21 @@ class Attempt:
         raise LeaseLost
 
     def fetch(self, prefix: str) -> Path:
-        return self.store.storage.fetch(prefix, self.scratch / "fetched")
+        """A local folder with the stored one's files, to be read only."""
+        scratch = self.scratch / "fetched"
+        return self.holds.enter_context(copies.held(self.store, prefix, scratch, self._heed))
+
+    def fetch_upload(self, prefix: str) -> Path:
+        """No later task reads it, so it displaces no copy that one might."""
+        folder = self.store.storage.fetch(prefix, self.scratch / "fetched", self._heed)
+        return folder / folders.UPLOAD
+
+    def _heed(self) -> None:
+        """A download may take an hour, which neither a cancel nor a stop waits for."""
+        if self.lost.is_set():
+            raise LeaseLost
+        if self.stopping.is_set():
+            raise Unavailable("worker_stopping", "Its worker was told to stop.")
 
     def folder(self, name: str) -> Path:
         (self.scratch / name).mkdir()

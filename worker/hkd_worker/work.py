@@ -8,7 +8,7 @@ from hkd.resources import Artifact, DatasetSummary, Result, WeightsInfo
 from hkd.sources import parse_source
 from hkd_core.memory import make_room
 from hkd_core.weights.file import read_info
-from hkd_store import attempts, datasets, folders, models, projects
+from hkd_store import attempts, datasets, folders, models, pretrained, projects
 from hkd_store.tables import Document, Kind
 from hkd_worker import cache
 from hkd_worker.attempt import Attempt
@@ -32,7 +32,7 @@ class Ingestion:
         row, settings = attempt.do(datasets.claimed), attempt.store.settings
         roots = attempt.do(lambda store, lease: projects.import_roots(store, lease.project))
         self.order = Ingest(
-            attempt.fetch(row.upload) / folders.UPLOAD
+            attempt.fetch_upload(row.upload)
             if row.upload
             else parse_source(str(row.source), roots),
             attempt.folder("out"),
@@ -53,7 +53,7 @@ class ModelCheck:
         self._attempt = attempt
         row = attempt.do(models.claimed)
         self.order = CheckModel(
-            attempt.fetch(str(row.upload)) / folders.UPLOAD,
+            attempt.fetch_upload(str(row.upload)),
             WeightsInfo.model_validate(row.weights_info),
             attempt.scratch / folders.WEIGHTS,
         )
@@ -110,6 +110,10 @@ class Training:
     def save_shared(self, key: str, file: Path) -> None:
         with self._attempt.stored("shared", [(folders.SHARED, file)]) as shared:
             self._attempt.do(attempts.save_shared, self._start.digest, key, shared)
+
+    def load_pretrained(self, name: str) -> Path | None:
+        folder = self._attempt.do(lambda store, _: pretrained.find(store, name))
+        return self._fetch(folder, folders.WEIGHTS)
 
     def after_memory_kill(self) -> Interrupted:
         """No crash, if the next attempt can take fewer images at a time."""
