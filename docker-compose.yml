@@ -4,13 +4,22 @@ x-settings: &settings
   # Read by the Postgres driver. Outside the URL, a password needs no escaping.
   PGPASSWORD: ${POSTGRES_PASSWORD:?set it in .env to a new secret}
   HKD_BROKER_URL: redis://redis:6379/0
-  HKD_STORAGE_URL: file:///var/lib/hkd/storage
+  HKD_STORAGE_URL: ${HKD_STORAGE_URL:-file:///var/lib/hkd/storage}
+  # With no value, these are passed on only where they are set: an empty one would be used.
+  AWS_ACCESS_KEY_ID:
+  AWS_SECRET_ACCESS_KEY:
+  AWS_REGION:
+  AWS_ENDPOINT_URL:
+  AWS_ALLOW_HTTP:
+  HKD_ALLOWED_WEIGHTS: ${HKD_ALLOWED_WEIGHTS:-}
+  HKD_WEBHOOK_HOSTS: ${HKD_WEBHOOK_HOSTS:-}
   HKD_IMPORT_ROOTS: ${HKD_IMPORT_ROOTS:-}
   HKD_MAX_UPLOAD_BYTES: ${HKD_MAX_UPLOAD_BYTES:-}
   HKD_MAX_UNPACKED_BYTES: ${HKD_MAX_UNPACKED_BYTES:-}
   HKD_MAX_FILES: ${HKD_MAX_FILES:-}
   HKD_MAX_PIXELS: ${HKD_MAX_PIXELS:-}
   HKD_LOG_LEVEL: ${HKD_LOG_LEVEL:-}
+  HKD_LOG_FORMAT: ${HKD_LOG_FORMAT:-}
 
 services:
   postgres:
@@ -68,16 +77,21 @@ services:
       context: .
       target: worker
     restart: unless-stopped
+    # One worker for each GPU that the container has.
     command: [hkd, worker]
     # Reaps the loader processes of a training child that was killed.
     init: true
     # Longer than HKD_STOP_SECONDS, in which a running job saves a checkpoint.
     stop_grace_period: 40s
     # Loader processes pass batches through shared memory, and Docker's default is 64 MB.
-    shm_size: 8gb
+    # This is a ceiling for all GPUs together, and takes no memory until it is used.
+    shm_size: 64gb
     environment:
       <<: *settings
+      HKD_CACHE_BYTES: ${HKD_CACHE_BYTES:-}
+      HKD_COPIES_BYTES: ${HKD_COPIES_BYTES:-}
       HF_TOKEN: ${HF_TOKEN:-}
+      HF_HUB_OFFLINE: ${HF_HUB_OFFLINE:-0}
     volumes:
       - storage:/var/lib/hkd/storage
       - cache:/var/lib/hkd/home

@@ -22,7 +22,7 @@ def serve(
 
 
 def worker() -> None:
-    """Run a worker, on any machine that reaches the database, the broker and the storage."""
+    """Run one worker for each GPU, or one on the CPU, on any machine that reaches the rest."""
     require("worker")
     from hkd_worker.main import run_worker
 

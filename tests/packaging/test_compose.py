@@ -52,6 +52,16 @@ def test_the_gpu_file_gives_the_worker_the_gpus():
     worker = services(SECRETS, "docker-compose.gpu.yml")["worker"]
     (device,) = worker["deploy"]["resources"]["reservations"]["devices"]
     assert device["capabilities"] == ["gpu"]
+    assert device["count"] in ("all", -1)
+
+
+def test_the_operators_settings_reach_both_services():
+    names = ["HKD_WEBHOOK_HOSTS", "HKD_ALLOWED_WEIGHTS", "HKD_LOG_FORMAT", "HKD_STORAGE_URL"]
+    given = {name: name.lower() for name in [*names, "AWS_ACCESS_KEY_ID"]}
+    found = services(SECRETS | given)
+    for name in ("api", "worker"):
+        assert given.items() <= found[name]["environment"].items()
+        assert found[name]["environment"].get("AWS_ENDPOINT_URL") is None
 
 
 @pytest.mark.parametrize("name", ["api", "worker"])
@@ -85,6 +95,7 @@ def test_its_commands_and_settings_run_a_job(installed, postgres_server, redis_s
 
         given = found[name].get("environment", {})
         env = environment(tmp_path / name)
+        given = {key: text for key, text in given.items() if text is not None}
         env = env | {key: here(text) if "URL" in key else text for key, text in given.items()}
         if "build" in found[name]:
             executable = installed(f"hkd[{found[name]['build']['target']}]") / command[0]

@@ -1,6 +1,15 @@
+import sys
+from contextlib import ExitStack
+
 import pytest
 
-from hkd_worker.devices import describe, gpus
+from hkd_store import workers
+from hkd_store.settings import IN_PROCESS
+from hkd_store.store import Store
+from hkd_worker.devices import Machine, gpus
+from hkd_worker.worker import Worker
+from tests.support.servers import wait_for
+from tests.support.store import ready_dataset, submit
 
 
 @pytest.mark.parametrize(
@@ -31,5 +40,63 @@ def test_a_worker_offers_its_gpus_or_else_its_cores(monkeypatch, tmp_path):
     monkeypatch.setattr("os.sched_getaffinity", lambda _: {0, 4, 5}, raising=False)
     for visible, offer in (("3,1", (2, ["Model of --id=3", "Model of --id=1"])), ("", (3, []))):
         monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible)
-        worker = describe("name")
+        [worker] = Machine("name", per_gpu=False).entries
         assert (worker.devices, worker.gpus) == offer
+
+
+@pytest.fixture
+def three_gpus(monkeypatch):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "4,5,6")
+    monkeypatch.setattr("hkd_worker.devices._ask_driver", lambda *_: "")
+
+
+def test_a_job_for_two_gpus_borrows_one_and_smaller_jobs_do_not_overtake_it(store, three_gpus):
+    machine, dataset = Machine("name", per_gpu=True), ready_dataset(store)
+    sizes = [4, 1, 1, 2, 1, 1]
+    _, *queued, _ = [submit(store, dataset, training={"devices": count}) for count in sizes]
+    blocks = [ExitStack() for _ in machine.seats]
+
+    def claim(n):
+        lease, gpus = blocks[n].enter_context(machine.claim(store, machine.seats[n], "training"))
+        return lease and (lease.subject, gpus)
+
+    assert [claim(n) for n in range(3)] == [(queued[0], ("4",)), (queued[1], ("5",)), None]
+    blocks[1].close()
+    assert [claim(2), claim(1)] == [(queued[2], ("6", "5")), None]
+    blocks[2].close()
+    assert claim(1) == (queued[3], ("5",))
+    for block in blocks:
+        block.close()
+
+
+# In place of the engine: says which GPUs it sees, once it has an order, and then waits.
+CHILD = """
+import os, sys
+from multiprocessing.connection import Connection
+line = Connection(int(sys.argv[1]))
+line.poll(None)
+print(os.environ["CUDA_VISIBLE_DEVICES"], flush=True)
+while os.read(0, 1):
+    pass
+"""
+
+
+@pytest.mark.parametrize("settings", ["sqlite"], indirect=True)
+def test_each_gpu_has_a_worker_and_each_job_sees_only_its_own(
+    store, three_gpus, monkeypatch, tmp_path
+):
+    monkeypatch.setattr("hkd_worker.process.COMMAND", [sys.executable, "-c", CHILD])
+    dataset = ready_dataset(store)
+    for count in (2, 1):
+        submit(store, dataset, training={"devices": count})
+    quiet = Store(store.settings.model_copy(update={"broker_url": IN_PROCESS, "stop_seconds": 0}))
+    log = tmp_path / "log"
+    with log.open("a") as output, Worker(quiet, output).running():
+        wait_for(lambda: len(log.read_text().split()) == 2)
+        listed = workers.alive(store)
+    seen = sorted((line.split(",") for line in log.read_text().split()), key=len)
+    assert [len(gpus) for gpus in seen] == [1, 2]
+    assert sorted(seen[0] + seen[1]) == ["4", "5", "6"]
+    assert sorted((it.gpus, it.devices) for it in listed) == [([f"GPU {n}"], 3) for n in "456"]
+    assert workers.alive(store) == []
+    quiet.database.engine.dispose()

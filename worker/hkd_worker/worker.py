@@ -1,4 +1,4 @@
-"""A worker: one thread for each lane, woken by Celery or by the clock."""
+"""A machine's workers: one thread for each lane of each, woken by Celery or by the clock."""
 
 import math
 import os
@@ -6,7 +6,7 @@ import secrets
 import shutil
 import socket
 from collections.abc import Iterator
-from contextlib import closing, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -19,8 +19,9 @@ from hkd_store import deliveries, folders, leases, workers
 from hkd_store.database import Unavailable
 from hkd_store.store import EMBEDDED, Store
 from hkd_store.tables import Lane
-from hkd_worker import cache, devices, scratch
+from hkd_worker import cache, copies, devices, scratch
 from hkd_worker.attempt import Attempt
+from hkd_worker.devices import Seat
 from hkd_worker.process import Child
 from hkd_worker.spare import Spare
 from hkd_worker.supervisor import Supervisor
@@ -44,10 +45,13 @@ class Worker:
         self._output = output
         self._expected_jobs = expected_jobs
         self._name = store.scope or f"{socket.gethostname()}-{os.getpid()}-{secrets.token_hex(4)}"
-        self._entry = devices.describe(self._name)
+        # An embedded service has one job at most, so its GPUs need no sharing out.
+        self._machine = devices.Machine(self._name, per_gpu=not store.scope)
         self._scratch_root = store.settings.home / "scratch"
         self._stopping = Event()
-        self._alarms = {lane: Event() for lane in get_args(Lane)}
+        self._alarms = {
+            (seat, lane): Event() for seat in self._machine.seats for lane in get_args(Lane)
+        }
 
     @contextmanager
     def running(self) -> Iterator[None]:
@@ -55,7 +59,7 @@ class Worker:
         with scratch.own(self._scratch_root, self._name) as folder:
             # At once, so that the first job is not told that there is no worker.
             self._register()
-            threads = [Thread(target=self._serve, args=(lane, folder)) for lane in self._alarms]
+            threads = [Thread(target=self._serve, args=(*own, folder)) for own in self._alarms]
             threads += [Thread(target=self._tidy), Thread(target=self._stay_registered)]
             # Never joined: it holds no work, and a dead broker would keep it from stopping.
             listener = Thread(target=self._store.queue.listen, args=(self._wake, self._name))
@@ -77,25 +81,27 @@ class Worker:
     def _register(self) -> None:
         # The lanes tell of an outage.
         with suppress(Unavailable):
-            workers.register(self._store, self._entry)
+            for entry in self._machine.entries:
+                workers.register(self._store, entry)
 
     def _stay_registered(self) -> None:
         while not self._stopping.wait(self._store.settings.renew_seconds):
             self._register()
         with suppress(Unavailable):
-            workers.leave(self._store, self._name)
+            for entry in self._machine.entries:
+                workers.leave(self._store, entry.name)
 
     def _wake(self) -> None:
         for alarm in self._alarms.values():
             alarm.set()
 
-    def _serve(self, lane: Lane, folder: Path) -> None:
-        settings, alarm = self._store.settings, self._alarms[lane]
-        start = partial(Child, PATIENCE * settings.lease_seconds, self._output, IMPORTS[lane])
+    def _serve(self, seat: Seat, lane: Lane, folder: Path) -> None:
+        settings, alarm = self._store.settings, self._alarms[seat, lane]
+        start = partial(self._start_child, lane, seat.gpus)
         with closing(Spare(start, self._expected_jobs if IMPORTS[lane] else 0)) as spare:
             while not self._stopping.is_set():
                 try:
-                    if not self._take_one(lane, folder, spare):
+                    if not self._take_one(seat, lane, folder, spare):
                         spare.prepare()
                         alarm.wait(settings.poll_seconds)
                 except Unavailable as error:
@@ -106,13 +112,19 @@ class Worker:
                     self._stopping.wait(settings.poll_seconds)
                 alarm.clear()
 
-    def _take_one(self, lane: Lane, folder: Path, spare: Spare) -> bool:
-        lease = leases.claim(self._store, lane, self._name, self._entry.devices)
-        if lease is None:
-            return False
-        with TemporaryDirectory(dir=folder) as own:
-            attempt = Attempt(self._store, lease, Path(own))
-            Supervisor(attempt, spare.take(), self._stopping).run()
+    def _start_child(self, lane: Lane, gpus: tuple[str, ...]) -> Child:
+        patience = PATIENCE * self._store.settings.lease_seconds
+        return Child(patience, self._output, IMPORTS[lane], devices.showing(gpus))
+
+    def _take_one(self, seat: Seat, lane: Lane, folder: Path, spare: Spare) -> bool:
+        with self._machine.claim(self._store, seat, lane) as (lease, gpus):
+            if lease is None:
+                return False
+            # The spare process was shown only this worker's own GPU.
+            child = spare.take() if gpus == seat.gpus else self._start_child(lane, gpus)
+            with TemporaryDirectory(dir=folder) as own, ExitStack() as holds:
+                attempt = Attempt(self._store, lease, Path(own), holds, self._stopping)
+                Supervisor(attempt, child, self._stopping).run()
         # Its end may have freed a job that was waiting.
         self._wake()
         attempt.collect()
@@ -128,7 +140,7 @@ class Worker:
         self._stopping.wait(2 * settings.renew_seconds)
 
     def _tidy(self) -> None:
-        """Clear up after processes that were killed, and datasets that were deleted."""
+        """Clear up after processes that were killed, and what was deleted."""
         while True:
             try:
                 for folder in scratch.abandoned(self._scratch_root):
@@ -138,6 +150,7 @@ class Worker:
                 folders.expire_uploads(self._store)
                 folders.collect(self._store)
                 cache.remove_orphans(self._store)
+                copies.remove_deleted(self._store)
                 workers.forget_dead(self._store)
                 deliveries.forget_old(self._store)
             except Exception as error:
