@@ -67,10 +67,14 @@ class Connection:
                 self._answered = True
                 yield response
         except httpx.TransportError as error:
+            cause = str(error).rstrip(".") or type(error).__name__
+            way_out = (
+                "If a private authority signed its certificate, name that one's in SSL_CERT_FILE."
+                if "CERTIFICATE_VERIFY_FAILED" in cause
+                else "Check HKD_URL, and that `hkd serve` is running there."
+            )
             raise Unreachable(
-                "unreachable",
-                f"No answer from {self.url} ({str(error).rstrip('.') or type(error).__name__}). "
-                "Check HKD_URL, and that `hkd serve` is running there.",
+                "unreachable", f"No answer from {self.url} ({cause}). {way_out}"
             ) from None
 
     def send(self, kind: type[Answer], method: str, path: str, **options: Any) -> Answer:

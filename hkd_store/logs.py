@@ -8,7 +8,7 @@ import structlog
 from hkd_store.settings import Settings
 
 # botocore's debug lines hold its requests' credentials.
-TALKATIVE = ("alembic", "botocore", "celery", "httpcore", "httpx", "kombu", "uvicorn.error")
+TALKATIVE = ("alembic", "botocore", "celery", "httpcore", "httpx", "kombu", "timm", "uvicorn.error")
 
 
 def configure_logs(settings: Settings, stream: TextIO) -> None:
