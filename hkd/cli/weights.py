@@ -63,6 +63,8 @@ def pull(
         for name, file in zip(wanted, files, strict=True):
             note(f"Downloading {name}.")
             carried.pull(name, file)
+            # safetensors makes it private, and a container's user is to read it.
+            file.chmod(0o644)
         if as_json:
             print_json({"files": list(map(str, files))})
         else:
@@ -162,6 +164,8 @@ def _open_store() -> "Store":
             "This command does not use HKD_URL. Run it where a worker runs, with that worker's "
             "HKD_HOME, or its HKD_DATABASE_URL and HKD_STORAGE_URL.",
         )
+    if settings.url:
+        note(f"Using the storage at {settings.storage_url or settings.home}, not HKD_URL.")
     configure_logs(settings, sys.stderr)
     migrate(settings)
     return Store(settings)
