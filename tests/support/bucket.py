@@ -2,6 +2,7 @@
 
 import os
 import secrets
+import shutil
 from dataclasses import dataclass
 from typing import Any
 
@@ -40,6 +41,13 @@ class Bucket:
 def s3_server():
     with seaweedfs() as server:
         yield server
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _warm_s3_server(request):
+    """SeaweedFS holds writes back for its first 15 s, which earlier tests can use."""
+    if shutil.which("weed") and any("bucket" in it.fixturenames for it in request.session.items):
+        request.getfixturevalue("s3_server")
 
 
 @pytest.fixture
