@@ -5,8 +5,11 @@ dropped in the one that stops referring to it. `collect` removes what has been d
 """
 
 import secrets
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from datetime import timedelta
+from threading import Event, Thread
 
 import structlog
 from sqlalchemy import delete, select, update
@@ -48,10 +51,22 @@ def stage_upload(store: Store, project: str) -> str:
         return stage(session, project, "upload")
 
 
-def renew_upload(store: Store, prefix: str) -> None:
-    """Say that its writer is alive."""
-    with store.database.write() as session:
-        session.execute(update(FolderRow).filter_by(prefix=prefix).values(created_at=now()))
+@contextmanager
+def renewing(store: Store, prefix: str) -> Iterator[None]:
+    """Keep an upload from expiring while the block writes it."""
+    upload, done = update(FolderRow).filter_by(prefix=prefix, state="staged"), Event()
+
+    def renew() -> None:
+        while not done.wait(store.settings.renew_seconds):
+            with suppress(Unavailable), store.database.write() as session:
+                session.execute(upload.values(created_at=now()))
+
+    # Never joined: an event loop may be running the block.
+    Thread(target=renew, daemon=True).start()
+    try:
+        yield
+    finally:
+        done.set()
 
 
 def keep(session: Session, folder: Written) -> str:
@@ -64,6 +79,12 @@ def keep(session: Session, folder: Written) -> str:
     if kept is None:
         raise Conflict("upload_expired", "body: the upload was held up too long. Send it again.")
     return folder.prefix
+
+
+def kept_among(store: Store, prefixes: Collection[str]) -> set[str]:
+    kept = select(FolderRow.prefix).where(FolderRow.state == "kept", FolderRow.prefix.in_(prefixes))
+    with store.database.read() as session:
+        return set(session.scalars(kept))
 
 
 def drop(session: Session, *prefixes: str | None) -> None:
@@ -91,7 +112,7 @@ def abandon(store: Store, prefix: str) -> None:
 
 
 def expire_uploads(store: Store) -> None:
-    """Drop uploads whose API process died while it received them."""
+    """Drop uploads whose writer has died."""
     with store.database.write() as session:
         session.execute(
             update(FolderRow)

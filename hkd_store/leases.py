@@ -1,6 +1,6 @@
 """Claiming a task, and the fence that lets only the latest claim write."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
@@ -27,6 +27,7 @@ class Lease:
     project: str
     kind: Kind
     subject: str
+    devices: int
 
     @property
     def key(self) -> tuple[str, str]:
@@ -34,9 +35,20 @@ class Lease:
         return self.project, self.subject
 
 
-def claim(store: Store, lane: Lane, worker: str, devices: int = 1) -> Lease | None:
-    """Lease the task whose turn it is, of those that a worker with `devices` can run."""
-    _take_back_expired(store, lane, worker)
+def claim(
+    store: Store,
+    lane: Lane,
+    worker: str,
+    devices: int = 1,
+    busy: int = 0,
+    siblings: Collection[str] = (),
+) -> Lease | None:
+    """Lease the task whose turn it is, of those that a worker with `devices` can run.
+
+    If it needs any of the `busy` ones, lease none: smaller tasks would keep it waiting for ever.
+    `siblings` are the workers of the same process.
+    """
+    _take_back_expired(store, lane, worker, siblings)
     offer = turns.Offer(lane, store.scope, devices)
     with store.database.read() as session:
         projects = turns.projects_in_order(session, offer)
@@ -44,18 +56,20 @@ def claim(store: Store, lane: Lane, worker: str, devices: int = 1) -> Lease | No
         # One transaction each, so that no claim holds two projects' locks.
         with store.database.write() as session:
             if task := turns.lock_next(session, offer, project, is_limited):
-                return _lease(store, session, task, worker)
+                fits = task.devices <= devices - busy
+                return _lease(store, session, task, worker) if fits else None
     return None
 
 
-def _take_back_expired(store: Store, lane: Lane, worker: str) -> None:
+def _take_back_expired(store: Store, lane: Lane, worker: str, siblings: Collection[str]) -> None:
     """Whether or not this worker could run them now: all that could may be busy for hours."""
+    is_this_lanes = (TaskRow.worker == worker) & (TaskRow.lane == lane)
     expired = (
         select(TaskRow)
         .filter_by(state="running", scope=store.scope)
         .where(TaskRow.claimable_at <= Clock())
-        # A worker that has just thawed is about to renew what its other lane holds.
-        .where((TaskRow.lane == lane) | (TaskRow.worker != worker))
+        # A process that has just thawed is about to renew what its other lanes hold.
+        .where(is_this_lanes | TaskRow.worker.not_in([worker, *siblings]))
     )
     with store.database.read() as session:
         found = session.scalars(expired).all()
@@ -75,7 +89,7 @@ def _lease(store: Store, session: Session, task: TaskRow, worker: str) -> Lease:
         job.status, job.attempt = "running", job.attempt + 1
         job.phase, job.started_at = "preparing", job.started_at or now()
         events.add_status(session, job)
-    return Lease(task.id, task.fence, task.project, task.kind, task.subject)
+    return Lease(task.id, task.fence, task.project, task.kind, task.subject, task.devices)
 
 
 @contextmanager

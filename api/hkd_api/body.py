@@ -121,20 +121,12 @@ async def stored(store: Store, project: str, body: Body) -> AsyncIterator[Upload
 
     check_room(body.declared_bytes)
     prefix = await run_in_threadpool(folders.stage_upload, store, project)
-    renewing = asyncio.create_task(_keep_renewing(store, prefix))
     try:
-        await store.storage.put_stream(f"{prefix}/{folders.UPLOAD}", chunks())
-        await run_in_threadpool(store.storage.make_durable, prefix)
+        with folders.renewing(store, prefix):
+            await store.storage.put_stream(f"{prefix}/{folders.UPLOAD}", chunks())
+            await run_in_threadpool(store.storage.make_durable, prefix)
         yield Upload(Written(prefix, size), digest.hexdigest(), b"".join(tail))
     finally:
-        renewing.cancel()
         # The block may have kept it, and its answer must stand. If not, the upload expires.
         with suppress(Unavailable):
             await run_in_threadpool(folders.abandon, store, prefix)
-
-
-async def _keep_renewing(store: Store, prefix: str) -> None:
-    while True:
-        await asyncio.sleep(store.settings.renew_seconds)
-        with suppress(Unavailable):
-            await run_in_threadpool(folders.renew_upload, store, prefix)

@@ -6,7 +6,7 @@ import re
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor, wait
-from contextlib import closing, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 from threading import Event
 from unittest.mock import Mock
@@ -71,10 +71,10 @@ class Job:
         """Yields the child's process. The block's end waits for the attempt's."""
         child = process.Child(patience, output, [])
         await_start(psutil.Process(child.pid))
-        attempt = Attempt(self.store, claim_job(self.store), self.scratch)
-        with ThreadPoolExecutor(1) as pool:
+        with ExitStack() as holds, ThreadPoolExecutor(1) as pool:
+            attempt = Attempt(self.store, claim_job(self.store), self.scratch, holds, self.stopping)
             running = psutil.Process(child.pid)
-            self.running = pool.submit(Supervisor(attempt, child, self.stopping).run)
+            self.running = pool.submit(Supervisor(attempt, child).run)
             try:
                 yield running
                 self.running.result(60)

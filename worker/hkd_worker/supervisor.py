@@ -32,15 +32,15 @@ log = structlog.get_logger()
 
 
 class Supervisor:
-    def __init__(self, attempt: Attempt, child: Child, stopping: Event) -> None:
+    def __init__(self, attempt: Attempt, child: Child) -> None:
         """It makes the attempt's scratch folder, and removes it."""
         self._attempt = attempt
         self._settings = settings = attempt.store.settings
-        self._stopping = stopping
+        self._stopping = attempt.stopping
         self._child = child
         self._renewed_at = time.monotonic()
         stop_seconds = settings.stop_seconds if attempt.lease.kind == "train" else 0
-        self._watchdog = Watchdog(child, stopping, settings.stall_seconds, stop_seconds)
+        self._watchdog = Watchdog(child, attempt.stopping, settings.stall_seconds, stop_seconds)
         self._log = log.bind(subject=attempt.lease.subject, attempt=attempt.lease.fence)
 
     def run(self) -> None:
