@@ -14,8 +14,10 @@ $(INSTALLED): pyproject.toml constraints.txt | $(BIN)/python
 	$(BIN)/python -m pip install --disable-pip-version-check --progress-bar off -c constraints.txt -e ".[dev]"
 	touch $@
 
+# Each process takes one unbroken half of the tests, so few fixtures are built twice. The one that
+# ends first takes over the other's last tests.
 test: install
-	$(BIN)/python -m pytest $(ARGS)
+	$(BIN)/python -m pytest --numprocesses 2 --dist worksteal $(ARGS)
 
 demo: install
 	$(BIN)/python examples/demo.py
