@@ -170,13 +170,16 @@ class Job(Resource):
 
 
 class Measurement(Resource):
-    """`kind`, `phase` and `step` identify it within a job."""
-
     kind: Literal["step", "epoch"]
     phase: Phase
     epoch: int
     step: int
     values: dict[str, float]
+
+    @property
+    def identity(self) -> str:
+        """Within a job. Under a time limit, a repeated epoch may end at another step."""
+        return f"{self.phase}/{self.kind}/{self.epoch if self.kind == 'epoch' else self.step}"
 
 
 class Metric(Measurement):

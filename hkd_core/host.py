@@ -39,6 +39,9 @@ class Host(Protocol):
     def load_checkpoint(self) -> Path | None:
         """A local file with the job's latest checkpoint, to be read only."""
 
+    def discard_checkpoint(self) -> None:
+        """The latest is damaged. The one before it, if the host has it, takes its place."""
+
     def save_checkpoint(self, file: Path) -> None:
         """Keep `file` or a copy as the job's checkpoint, whole or not at all."""
 
@@ -83,6 +86,9 @@ class Relay:
     def load_checkpoint(self) -> Path | None:
         file: Path | None = self.call("load_checkpoint")
         return file
+
+    def discard_checkpoint(self) -> None:
+        self.call("discard_checkpoint")
 
     def save_checkpoint(self, file: Path) -> None:
         self.call("save_checkpoint", file)

@@ -103,18 +103,16 @@ class LocalHost:
     on_metric: Callable[[Measurement], None] | None = None
     cache_bytes: int = CACHE_BYTES
     plan: dict[str, Any] | None = None
-    _reported: set[tuple[str, str, int]] = field(default_factory=set)
+    _reported: set[str] = field(default_factory=set)
 
     def progress(self, phase: Phase, progress: Progress) -> None:
         logger.debug("%s: %s", phase, progress)
 
     def measure(self, measurement: Measurement) -> None:
-        is_epoch = measurement.kind == "epoch"
-        number = measurement.epoch if is_epoch else measurement.step
-        if (key := (measurement.phase, measurement.kind, number)) in self._reported:
+        if measurement.identity in self._reported:
             return
-        self._reported.add(key)
-        if is_epoch:
+        self._reported.add(measurement.identity)
+        if measurement.kind == "epoch":
             values = ", ".join(f"{name} {x:.4g}" for name, x in measurement.values.items())
             logger.info("%s epoch %d: %s", measurement.phase, measurement.epoch, values)
         if self.on_metric:
@@ -134,6 +132,9 @@ class LocalHost:
 
     def load_checkpoint(self) -> Path | None:
         return self.scratch / KEPT if (self.scratch / KEPT).exists() else None
+
+    def discard_checkpoint(self) -> None:
+        (self.scratch / KEPT).unlink()
 
     def save_checkpoint(self, file: Path) -> None:
         file.replace(self.scratch / KEPT)

@@ -1,7 +1,9 @@
 """What a running job reads and writes. Every write is fenced by its lease."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
+
+from sqlalchemy import delete
 
 from hkd.resources import Artifact, Measurement, Phase, Progress, Result, WeightsInfo
 from hkd.spec import JobSpec, parse_spec
@@ -27,7 +29,8 @@ class Start:
     weights: dict[str, tuple[str, str]]
     """For each model or job that the spec names, the folder and the file's name."""
     plan: Document | None
-    checkpoint: str | None
+    checkpoints: list[str]
+    """Latest first."""
 
 
 def start(store: Store, lease: Lease) -> Start:
@@ -40,7 +43,7 @@ def start(store: Store, lease: Lease) -> Start:
         for id, row in named.weights.items()
     }
     dataset = named.dataset
-    return Start(spec, str(dataset.folder), str(dataset.digest), weights, job.plan, job.checkpoint)
+    return Start(spec, str(dataset.folder), str(dataset.digest), weights, job.plan, job.checkpoints)
 
 
 def record(store: Store, lease: Lease, reports: Iterable[Report]) -> None:
@@ -63,27 +66,42 @@ def save_plan(store: Store, lease: Lease, plan: Document) -> None:
         session.get_one(JobRow, lease.key).plan = plan
 
 
-def save_checkpoint(store: Store, lease: Lease, checkpoint: Written) -> None:
+def save_checkpoint(
+    store: Store, lease: Lease, checkpoint: Written, damaged: Collection[str] = ()
+) -> None:
+    """Of the earlier ones, the latest that is not `damaged` stays."""
     with leases.held(store, lease) as (session, task):
         job = session.get_one(JobRow, lease.key)
         # A commit whose answer was lost is sent again.
         if job.checkpoint != checkpoint.prefix:
-            folders.drop(session, job.checkpoint)
+            previous = next((it for it in job.checkpoints if it not in damaged), None)
+            folders.drop(session, *(it for it in job.checkpoints if it != previous))
+            job.previous_checkpoint = previous
             job.checkpoint, task.crashes = folders.keep(session, checkpoint), 0
 
 
-def find_shared(store: Store, lease: Lease, digest: str, key: str) -> str | None:
+def find_shared(store: Store, lease: Lease, digest: str, key: str) -> SharedFileRow | None:
     with store.database.read() as session:
-        row = session.get(SharedFileRow, (lease.project, digest, key))
-    return row.folder if row else None
+        return session.get(SharedFileRow, (lease.project, digest, key))
 
 
-def save_shared(store: Store, lease: Lease, digest: str, key: str, file: Written) -> None:
+def discard_shared(store: Store, lease: Lease, file: SharedFileRow) -> None:
+    """Another job may have replaced it already, and that one's file stays."""
+    with leases.held(store, lease, lock_project=True) as (session, _):
+        same = delete(SharedFileRow).filter_by(project=lease.project, folder=file.folder)
+        session.execute(same)
+        folders.drop(session, file.folder)
+
+
+def save_shared(
+    store: Store, lease: Lease, digest: str, key: str, file: Written, sha256: str
+) -> None:
     """The first file under a key stays, since another job may be reading it."""
     with leases.held(store, lease, lock_project=True) as (session, _):
         if session.get(SharedFileRow, (lease.project, digest, key)) is None:
-            folder = folders.keep(session, file)
-            session.add(SharedFileRow(project=lease.project, digest=digest, key=key, folder=folder))
+            row = SharedFileRow(project=lease.project, digest=digest, key=key, sha256=sha256)
+            row.folder = folders.keep(session, file)
+            session.add(row)
 
 
 def publish(
@@ -96,8 +114,9 @@ def publish(
 ) -> None:
     with leases.held(store, lease, lock_project=True) as (session, task):
         job = session.get_one(JobRow, lease.key)
-        folders.drop(session, job.checkpoint)
-        job.folder, job.checkpoint = folders.keep(session, files), None
+        folders.drop(session, *job.checkpoints)
+        job.checkpoint = job.previous_checkpoint = None
+        job.folder = folders.keep(session, files)
         job.artifacts = [artifact.model_dump() for artifact in artifacts]
         job.result = result.model_dump(mode="json")
         job.weights_info = student.model_dump(mode="json")

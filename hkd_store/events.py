@@ -85,9 +85,7 @@ def add_log(session: Session, job: JobRow, message: str) -> None:
 
 def add_metric(session: Session, job: JobRow, measurement: Measurement) -> None:
     """A step that is repeated after a resume keeps its first record."""
-    # Under a time limit, a repeated epoch may end at another step.
-    number = measurement.epoch if measurement.kind == "epoch" else measurement.step
-    measured = f"{measurement.phase}/{measurement.kind}/{number}"
+    measured = measurement.identity
     recorded = select(EventRow.seq).filter_by(project=job.project, job_id=job.id, measured=measured)
     if session.scalar(recorded) is None:
         # JSON has no NaN.

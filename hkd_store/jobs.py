@@ -161,7 +161,7 @@ def delete(store: Store, project: str, id: str) -> None:
                 "job_not_finished", f"id: {id} is {job.status}. POST /jobs/{id}/cancel first."
             )
         tasks.delete_with_subject(session, task, job)
-        folders.drop(session, job.folder, job.checkpoint)
+        folders.drop(session, job.folder, *job.checkpoints)
     folders.collect(store)
 
 

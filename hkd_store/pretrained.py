@@ -1,6 +1,5 @@
 """The weights that timm publishes: which ones jobs may name, and the operator's store of them."""
 
-import hashlib
 import secrets
 from collections.abc import Sequence
 from contextlib import suppress
@@ -16,6 +15,7 @@ from hkd.spec import JobSpec, parse_spec
 from hkd.team import Pretrained
 from hkd_store import folders, tasks
 from hkd_store.folders import Written
+from hkd_store.storage import sha256_of
 from hkd_store.store import Store
 from hkd_store.tables import FolderRow, JobRow, PretrainedRow, TaskRow
 
@@ -59,16 +59,14 @@ def stored(store: Store) -> list[Pretrained]:
         return [Pretrained.model_validate(vars(row)) for row in rows]
 
 
-def find(store: Store, name: str) -> str | None:
-    """The folder with the weights file."""
+def find(store: Store, name: str) -> PretrainedRow | None:
     with store.database.read() as session:
-        return session.scalar(select(PretrainedRow.folder).filter_by(name=name))
+        return session.get(PretrainedRow, name)
 
 
 def add(store: Store, name: str, file: Path) -> Pretrained:
     """Weights are never replaced, since a job that resumes must find the teacher that it had."""
-    with file.open("rb") as content:
-        sha256 = hashlib.file_digest(content, "sha256").hexdigest()
+    sha256 = sha256_of(file)
     if find(store, name) is None:
         _write(store, name, file, sha256)
     [found] = (weights for weights in stored(store) if weights.name == name)

@@ -1,5 +1,6 @@
 """Files in a local folder or a bucket, handled a folder (a prefix) at a time."""
 
+import hashlib
 import math
 import os
 import shutil
@@ -22,15 +23,25 @@ MOST_PARTS, MOST_BYTES = 10_000, 5 * 2**40
 FILES_IN_FLIGHT = 4
 
 
+class Missing(Unavailable):
+    """The storage answers, and does not have the folder."""
+
+
 @contextmanager
 def _reaching() -> Iterator[None]:
     try:
         yield
     except (OSError, BaseError) as error:
-        raise Unavailable(
+        kind = Missing if isinstance(error, FileNotFoundError) else Unavailable
+        raise kind(
             "storage_unavailable",
             "The storage is full, or out of reach. Its operator should check HKD_STORAGE_URL.",
         ) from error
+
+
+def sha256_of(file: Path) -> str:
+    with file.open("rb") as content:
+        return hashlib.file_digest(content, "sha256").hexdigest()
 
 
 def sync(folder: Path) -> None:

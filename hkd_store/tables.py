@@ -268,6 +268,8 @@ class JobRow(Subject):
     plan: Mapped[Document | None]
     checkpoint: Mapped[str | None]
     """The folder with the latest checkpoint, which an earlier attempt may have written."""
+    previous_checkpoint: Mapped[str | None]
+    """The one before it, in case the latest is damaged."""
     result: Mapped[Document | None]
     artifacts: Mapped[list[Document]] = mapped_column(default=list)
     weights_info: Mapped[Document | None]
@@ -277,6 +279,11 @@ class JobRow(Subject):
     """The status event that told only of progress, and that the next one replaces."""
     started_at: Mapped[datetime | None]
     finished_at: Mapped[datetime | None]
+
+    @property
+    def checkpoints(self) -> list[str]:
+        """Latest first."""
+        return [folder for folder in (self.checkpoint, self.previous_checkpoint) if folder]
 
 
 class EventRow(Table):
@@ -293,7 +300,7 @@ class EventRow(Table):
     seq: Mapped[int] = mapped_column(primary_key=True)
     type: Mapped[Literal["status", "metric", "log"]]
     measured: Mapped[str | None]
-    """A metric's phase, kind and step."""
+    """A metric's `Measurement.identity`."""
     data: Mapped[Document]
     created_at: Mapped[datetime] = mapped_column(default=now)
 
@@ -307,6 +314,8 @@ class SharedFileRow(Table):
     digest: Mapped[str] = mapped_column(primary_key=True)
     key: Mapped[str] = mapped_column(primary_key=True)
     folder: Mapped[str]
+    sha256: Mapped[str | None]
+    """None for a file that was stored under the first schema."""
     created_at: Mapped[datetime] = mapped_column(default=now)
 
 

@@ -42,8 +42,12 @@ class Checkpoints:
         self._saved_at, self._cost = time.monotonic(), 0.0
         self.began = self._saved_at
         """When the job would have begun, had the work that is saved been done in this attempt."""
-        if file := host.load_checkpoint():
-            self._resume(file)
+        while file := host.load_checkpoint():
+            if stored := _read(file):
+                self._resume(stored)
+                break
+            host.log("The checkpoint is damaged, so the work since the one before is done again.")
+            host.discard_checkpoint()
 
     @contextmanager
     def following(self, phase: Phase, state: Callable[[], State]) -> Iterator[None]:
@@ -75,18 +79,15 @@ class Checkpoints:
         finally:
             file.unlink(missing_ok=True)
 
-    def _resume(self, file: Path) -> None:
-        if (stored := _read(file)) is None:
-            self.host.log("The checkpoint is damaged, so the work that it held is done again.")
-        elif stored["version"] != VERSION:
+    def _resume(self, stored: State) -> None:
+        if stored["version"] != VERSION:
             raise HkdError(
                 "checkpoint_version",
                 f"The job's checkpoint has format {stored['version']}, and this worker reads "
                 f"format {VERSION}. Upgrade the worker.",
             )
-        else:
-            self.phases, self.answers = stored["phases"], stored["answers"]
-            self.began -= stored["seconds"]
+        self.phases, self.answers = stored["phases"], stored["answers"]
+        self.began -= stored["seconds"]
 
 
 def _write(path: Path, stored: State) -> None:

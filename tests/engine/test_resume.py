@@ -19,7 +19,7 @@ from tests.support.resume import SCORED_AT_A_TIME, calm_and_resumed, epochs, tin
 pytestmark = pytest.mark.skipif(
     torch.cuda.is_available(), reason="GPU kernels are not deterministic"
 )
-DAMAGED = "The checkpoint is damaged, so the work that it held is done again."
+DAMAGED = "The checkpoint is damaged, so the work since the one before is done again."
 
 
 @pytest.fixture(scope="module")

@@ -13,7 +13,7 @@ from tests.support.servers import wait_for
 
 _REFERRED_TO = """
 SELECT folder FROM datasets UNION SELECT folder FROM jobs UNION SELECT checkpoint FROM jobs
-UNION SELECT folder FROM shared_files"""
+UNION SELECT previous_checkpoint FROM jobs UNION SELECT folder FROM shared_files"""
 
 
 class Outcome(NamedTuple):
@@ -30,13 +30,11 @@ class Outcome(NamedTuple):
 
     @property
     def repeated_steps(self):
-        """How far each attempt that trained had to go back. A damaged checkpoint is excused."""
+        """How far each attempt that trained had to go back."""
         repeated, reached, attempt = [], 0, 0
         for _, kind, data in self.events:
             if kind == "metric":
                 reached = max(reached, data["step"])
-            elif kind == "log" and "checkpoint is damaged" in data["message"]:
-                reached = 0
             elif kind == "status" and data["phase"] == "distilling":
                 step = data["progress"]["step"]
                 if data["attempt"] > attempt:
@@ -76,7 +74,8 @@ def check_job(cluster, job, undisturbed, most_repeated_steps):
         # A save splits the sum of an epoch's losses, which may round it otherwise.
         assert abs(own[2] - calm[2]) <= 1e-4 * abs(calm[2]), f"{job} has {own}, not {calm}"
     repeated = outcome.repeated_steps
-    assert max(repeated) <= most_repeated_steps, f"{job} repeated {repeated} steps"
+    is_torn = any("checkpoint is damaged" in it.data.get("message", "") for it in outcome.events)
+    assert max(repeated) <= most_repeated_steps * (1 + is_torn), f"{job} repeated {repeated} steps"
     return outcome
 
 

@@ -8,7 +8,6 @@ import json
 import runpy
 import sys
 import time
-from contextlib import suppress
 
 from hkd.resources import Measurement, Progress, Result, Score
 from hkd_core.host import Stopped
@@ -25,10 +24,13 @@ DEAF = 13
 
 def run_job(spec, dataset, weights, out, host):
     training, step, learnt = spec.training, 0, ""
-    if file := host.load_checkpoint():
-        with suppress(ValueError):
+    while not step and (file := host.load_checkpoint()):
+        try:
             step, learnt = json.loads(file.read_text())
-        host.log(f"Resuming after step {step}." if step else "The checkpoint is damaged.")
+            host.log(f"Resuming after step {step}.")
+        except ValueError:
+            host.log("The checkpoint is damaged.")
+            host.discard_checkpoint()
     host.progress("distilling", Progress(step=step))
     memory = Memory(host.scratch, (host.load_plan() or {}).get(LIMITS, {}))
     with memory.limited("the distilling phase", training.batch_size):

@@ -76,7 +76,7 @@ def test_a_job_ends_as_if_undisturbed(service, spec, check, fault, node):
             break
     assert struck
     assert outcome.causes == expected
-    if expected in ([STOPPED], [PAUSED]):
+    if expected in ([STOPPED], [PAUSED]) and fault is not faults.tear_checkpoint:
         assert set(outcome.repeated_steps) == {0}
 
 

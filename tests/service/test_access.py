@@ -104,7 +104,7 @@ def test_a_project_reuses_nothing_of_anothers(api, store, owned, refusal):
         assert api.post("/jobs", json=spec_for(data), headers=headers).status_code == 202
     claims = {lease.project: lease for lease in (claim_job(store), claim_job(store))}
     theirs, ours = claims["owner"], claims["other"]
-    attempts.save_shared(store, theirs, SUMMARY.digest, "teacher", staged(store, theirs))
+    attempts.save_shared(store, theirs, SUMMARY.digest, "teacher", staged(store, theirs), "5")
     assert attempts.find_shared(store, theirs, SUMMARY.digest, "teacher")
     assert attempts.find_shared(store, ours, SUMMARY.digest, "teacher") is None
     assert attempts.start(store, ours).dataset.startswith("other/")

@@ -61,6 +61,6 @@ def test_a_restored_service_has_its_keys_and_files_and_resumes_its_jobs(
         assert api.get(f"/jobs/{finished}/artifacts/student.onnx").content == b"student"
         assert api.post("/jobs", json=spec_for(dataset)).status_code == 202
     lease = claim_job(restored)
-    checkpoint = restored.storage.fetch(attempts.start(restored, lease).checkpoint, tmp_path)
+    checkpoint = restored.storage.fetch(attempts.start(restored, lease).checkpoints[0], tmp_path)
     assert (lease.subject, (checkpoint / "file").read_bytes()) == (stopped, b"checkpoint")
     restored.database.engine.dispose()

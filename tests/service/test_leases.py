@@ -69,7 +69,7 @@ def test_an_old_claim_can_write_nothing(store):
         lambda: attempts.record(store, old, ["late"]),
         lambda: attempts.save_plan(store, old, {}),
         lambda: attempts.save_checkpoint(store, old, files),
-        lambda: attempts.save_shared(store, old, SUMMARY.digest, "key", files),
+        lambda: attempts.save_shared(store, old, SUMMARY.digest, "key", files, "5"),
         lambda: attempts.publish(store, old, files, [], RESULT, WEIGHTS),
     ):
         with pytest.raises(LeaseLost):
@@ -80,19 +80,19 @@ def test_an_old_claim_can_write_nothing(store):
     assert files.prefix not in stored_folders(store.settings.home)
 
 
-def test_the_next_attempt_starts_from_the_plan_and_the_last_checkpoint(store):
+def test_the_next_attempt_starts_from_the_plan_and_the_last_two_checkpoints(store):
     submit(store, ready_dataset(store))
     lease = claim_job(store)
     attempts.save_plan(store, lease, {"batch": 8})
-    first, last, torn = (staged(store, lease) for _ in range(3))
-    for checkpoint in (first, last, last):
+    first, second, last, torn = (staged(store, lease) for _ in range(4))
+    for checkpoint in (first, second, last, last):
         attempts.save_checkpoint(store, lease, checkpoint)
     expire(store, lease)
     start = attempts.start(store, claim_job(store))
     folders.collect(store)
-    assert (start.plan, start.checkpoint) == ({"batch": 8}, last.prefix)
-    mine = {first.prefix, last.prefix, torn.prefix}
-    assert stored_folders(store.settings.home) & mine == {last.prefix}
+    assert (start.plan, start.checkpoints) == ({"batch": 8}, [last.prefix, second.prefix])
+    mine = {first.prefix, second.prefix, last.prefix, torn.prefix}
+    assert stored_folders(store.settings.home) & mine == set(start.checkpoints)
 
 
 def test_crashes_are_capped_since_the_last_checkpoint(store):

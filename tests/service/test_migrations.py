@@ -1,3 +1,4 @@
+import json
 import subprocess
 from contextlib import contextmanager
 
@@ -10,6 +11,7 @@ from alembic.runtime.migration import MigrationContext
 from sqlalchemy import MetaData, NullPool, create_engine, text
 
 from hkd.errors import HkdError
+from hkd.resources import Measurement
 from hkd_store import attempts, census, events, projects
 from hkd_store.settings import load_settings
 from hkd_store.setup import api_key, migrate
@@ -29,6 +31,13 @@ def test_migrations_yield_the_declared_schema(store):
 def test_every_table_carries_the_project():
     without = {name for name, table in Table.metadata.tables.items() if "project" not in table.c}
     assert without == {"projects", "workers", "pretrained"}
+
+
+def metric_at(epoch, step, kind="epoch"):
+    return Measurement(kind=kind, phase="teacher", epoch=epoch, step=step, values={})
+
+
+EARLIER = [metric_at(1, 1, "step"), metric_at(1, 2), metric_at(2, 4), metric_at(2, 3)]
 
 
 def test_the_first_schemas_rows_carry_over(settings):
@@ -64,10 +73,13 @@ def test_the_first_schemas_rows_carry_over(settings):
                 progress={},
                 attempt=1,
                 artifacts=[],
-                last_event=1,
+                last_event=1 + len(EARLIER),
                 checkpoint=f"default/{id}",
             )
             insert("events", **ours, job_id=id, seq=1, type="log", data={"message": "Old."})
+            for seq, metric in enumerate(EARLIER, 2):
+                row = {"measured": f"teacher/{metric.kind}/{metric.step}", "seq": seq}
+                insert("events", **ours, **row, job_id=id, type="metric", data=metric.model_dump())
 
     migrate(settings)
     store = Store(settings)
@@ -75,10 +87,14 @@ def test_the_first_schemas_rows_carry_over(settings):
     assert (project.stored_bytes, project.queued_jobs, project.max_running_jobs) == (7, 1, None)
     assert census.take(store).oldest_queued == {(PROJECT, "train"): ours["created_at"]}
     for id, devices in (("job_2", 1), ("job_1", 2)):
-        start = attempts.start(store, claim_job(store, devices))
-        assert (start.dataset, start.checkpoint) == ("default/shards", f"default/{id}")
+        start = attempts.start(store, lease := claim_job(store, devices))
+        assert (start.dataset, start.checkpoints) == ("default/shards", [f"default/{id}"])
         [tail] = events.tails(store, [events.Cursor(PROJECT, id, 0)]).values()
         assert "Old." in tail.events[0][2]
+        attempts.record(store, lease, [EARLIER[0], *(metric_at(n, 10 * n) for n in range(1, 5))])
+        recorded = json.loads(events.metrics_json(store, events.Cursor(PROJECT, id, 0), 100))
+        places = [(metric["epoch"], metric["step"]) for metric in recorded["items"]]
+        assert places == [(1, 1), (1, 2), (2, 4), (3, 30), (4, 40)]
     store.database.engine.dispose()
 
 

@@ -48,7 +48,7 @@ def test_a_running_job_pauses_however_its_attempt_ends(store):
         assert state(jobs.pause(store, PROJECT, job)) == ("paused", False)
         assert state(jobs.resume(store, PROJECT, job)) == ("queued", False)
         lease = claim_job(store)
-        assert attempts.start(store, lease).checkpoint == checkpoint.prefix
+        assert attempts.start(store, lease).checkpoints[0] == checkpoint.prefix
 
 
 def test_a_failed_or_cancelled_job_resumes_and_its_events_end_only_once(store):
@@ -66,7 +66,7 @@ def test_a_failed_or_cancelled_job_resumes_and_its_events_end_only_once(store):
     assert (resumed.status, resumed.error, resumed.finished_at) == ("queued", None, None)
     leases.hand_back(store, claim_job(store), "Killed.", crashed=True)
     lease = claim_job(store)
-    assert attempts.start(store, lease).checkpoint == checkpoint.prefix
+    assert attempts.start(store, lease).checkpoints[0] == checkpoint.prefix
     assert checkpoint.prefix in stored_folders(store.settings.home)
     finish(store, lease)
     for change in (jobs.pause, jobs.resume):

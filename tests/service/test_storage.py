@@ -51,11 +51,11 @@ def test_a_shared_file_lasts_as_long_as_its_data(store):
     lease = claim_job(store)
     teacher, rival = staged(store, lease), staged(store, lease)
     for file in (teacher, rival):
-        attempts.save_shared(store, lease, SUMMARY.digest, "teacher", file)
+        attempts.save_shared(store, lease, SUMMARY.digest, "teacher", file, "5")
     finish(store, lease)
     jobs.delete(store, PROJECT, job)
     datasets.delete(store, PROJECT, first)
-    assert attempts.find_shared(store, lease, SUMMARY.digest, "teacher") == teacher.prefix
+    assert attempts.find_shared(store, lease, SUMMARY.digest, "teacher").folder == teacher.prefix
     assert attempts.find_shared(store, lease, "other data", "teacher") is None
     datasets.delete(store, PROJECT, second)
     assert attempts.find_shared(store, lease, SUMMARY.digest, "teacher") is None
@@ -100,7 +100,7 @@ def test_a_writer_that_outlived_its_lease_clears_up_but_spares_what_was_publishe
 
 def referred_to(store):
     columns = [DatasetRow.folder, DatasetRow.upload, ModelRow.folder, ModelRow.upload]
-    columns += [JobRow.folder, JobRow.checkpoint, SharedFileRow.folder]
+    columns += [JobRow.folder, JobRow.checkpoint, JobRow.previous_checkpoint, SharedFileRow.folder]
     with store.database.read() as session:
         return {prefix for column in columns for prefix in session.scalars(select(column))} - {None}
 
@@ -128,7 +128,7 @@ def test_storage_holds_just_what_rows_refer_to_whatever_happens(store):
         if lease.kind == "train":
             attempts.save_checkpoint(store, lease, file)
             digest = attempts.start(store, lease).digest
-            attempts.save_shared(store, lease, digest, "teacher", staged(store, lease))
+            attempts.save_shared(store, lease, digest, "teacher", staged(store, lease), "5")
 
     def recent(items):
         return chance.choice(items[-2:])

@@ -1,14 +1,16 @@
 """Each kind of task, on the supervisor's side: its order, its reports and its publication."""
 
-import hashlib
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, Protocol
 
+from hkd.errors import HkdError
 from hkd.resources import Artifact, DatasetSummary, Result, WeightsInfo
 from hkd.sources import parse_source
 from hkd_core.memory import make_room
 from hkd_core.weights.file import read_info
 from hkd_store import attempts, datasets, folders, models, pretrained, projects
+from hkd_store.storage import Missing, sha256_of
 from hkd_store.tables import Document, Kind
 from hkd_worker import cache
 from hkd_worker.attempt import Attempt
@@ -67,12 +69,14 @@ class ModelCheck:
 
 
 class Training:
-    """The `load_` and `save_` methods answer those of the child's host."""
+    """The `load_`, `save_` and `discard_` methods answer those of the child's host."""
 
     def __init__(self, attempt: Attempt) -> None:
         self._attempt = attempt
         self._start = start = attempt.do(attempts.start)
-        self._plan, self._checkpoint = start.plan, start.checkpoint
+        self._plan, self._checkpoints = start.plan, list(start.checkpoints)
+        self._damaged: list[str] = []
+        self._verified: dict[str, Path] = {}
         self.order = Train(
             start.spec,
             attempt.fetch(start.dataset),
@@ -95,25 +99,45 @@ class Training:
         self._plan = plan
 
     def load_checkpoint(self) -> Path | None:
-        return self._fetch(self._checkpoint, folders.CHECKPOINT)
+        while self._checkpoints:
+            with suppress(Missing):
+                return self._attempt.fetch(self._checkpoints[0]) / folders.CHECKPOINT
+            self.record(["The checkpoint is gone, so the work since the one before is done again."])
+            self.discard_checkpoint()
+        return None
+
+    def discard_checkpoint(self) -> None:
+        """It stays in storage until the next is saved: the fault may be this machine's."""
+        self._damaged.append(self._checkpoints.pop(0))
 
     def save_checkpoint(self, file: Path) -> None:
         with self._attempt.stored("checkpoint", [(folders.CHECKPOINT, file)]) as checkpoint:
-            self._attempt.do(attempts.save_checkpoint, checkpoint)
-        self._checkpoint = checkpoint.prefix
+            self._attempt.do(attempts.save_checkpoint, checkpoint, self._damaged)
+        self._checkpoints = [checkpoint.prefix, *self._checkpoints[:1]]
         folders.collect(self._attempt.store)
 
     def load_shared(self, key: str) -> Path | None:
-        folder = self._attempt.do(attempts.find_shared, self._start.digest, key)
-        return self._fetch(folder, folders.SHARED)
+        if (row := self._attempt.do(attempts.find_shared, self._start.digest, key)) is None:
+            return None
+        if (file := self._intact(row.folder, folders.SHARED, row.sha256)) is None:
+            self._attempt.do(attempts.discard_shared, row)
+            self.record(["A stored file of the teacher is damaged, so it is made again."])
+        return file
 
     def save_shared(self, key: str, file: Path) -> None:
         with self._attempt.stored("shared", [(folders.SHARED, file)]) as shared:
-            self._attempt.do(attempts.save_shared, self._start.digest, key, shared)
+            self._attempt.do(attempts.save_shared, self._start.digest, key, shared, sha256_of(file))
 
     def load_pretrained(self, name: str) -> Path | None:
-        folder = self._attempt.do(lambda store, _: pretrained.find(store, name))
-        return self._fetch(folder, folders.WEIGHTS)
+        if (row := self._attempt.do(lambda store, _: pretrained.find(store, name))) is None:
+            return None
+        if file := self._intact(row.folder, folders.WEIGHTS, row.sha256):
+            return file
+        raise HkdError(
+            "weights_damaged",
+            f"The stored weights {name} are damaged. An operator should run `hkd weights delete "
+            f"{name}`, and pull or import them again. Then resume the job.",
+        )
 
     def after_memory_kill(self) -> Interrupted:
         """No crash, if the next attempt can take fewer images at a time."""
@@ -129,8 +153,13 @@ class Training:
         with self._attempt.stored("artifacts", files) as folder:
             self._attempt.do(attempts.publish, folder, artifacts, result, student)
 
-    def _fetch(self, folder: str | None, name: str) -> Path | None:
-        return self._attempt.fetch(folder) / name if folder else None
+    def _intact(self, folder: str, name: str, sha256: str | None) -> Path | None:
+        if folder not in self._verified:
+            with suppress(Missing, FileNotFoundError):
+                file = self._attempt.fetch(folder) / name
+                if sha256 in (sha256_of(file), None):
+                    self._verified[folder] = file
+        return self._verified.get(folder)
 
 
 WORK: dict[Kind, type[Work]] = {"ingest": Ingestion, "check_model": ModelCheck, "train": Training}
@@ -141,6 +170,4 @@ def _named_files(folder: Path) -> list[tuple[str, Path]]:
 
 
 def _describe(file: Path) -> Artifact:
-    with file.open("rb") as content:
-        sha256 = hashlib.file_digest(content, "sha256").hexdigest()
-    return Artifact(name=file.name, bytes=file.stat().st_size, sha256=sha256)
+    return Artifact(name=file.name, bytes=file.stat().st_size, sha256=sha256_of(file))

@@ -16,11 +16,31 @@ def upgrade() -> None:
     op.add_column(
         "jobs", sa.Column("pausing", sa.Boolean(), nullable=False, server_default=sa.false())
     )
+    op.add_column("jobs", sa.Column("previous_checkpoint", sa.Text()))
+    op.add_column("shared_files", sa.Column("sha256", sa.Text()))
     with op.batch_alter_table("folders") as folders:
         folders.alter_column("project", existing_type=sa.Text(), nullable=True)
     op.create_index("ix_folders_project_state", "folders", ["project", "state"])
     _upgrade_tasks()
+    _number_epochs()
     _create_tables()
+
+
+def _number_epochs() -> None:
+    """An epoch's metric was identified by its step, so a resumed job could have it twice."""
+    names = ("project", "job_id", "seq", "type", "measured")
+    events = sa.table("events", *map(sa.column, names), sa.column("data", sa.JSON()))
+    job, is_epoch = (events.c.project, events.c.job_id), events.c.measured.like("%/epoch/%")
+    epoch = sa.cast(events.c.data["epoch"].as_integer(), sa.Text())
+    identity = events.c.data["phase"].as_string() + "/epoch/" + epoch
+    place = sa.func.row_number().over(partition_by=[*job, identity], order_by=events.c.seq)
+    placed = sa.select(*job, events.c.seq, place.label("place")).where(is_epoch).subquery()
+    repeats = sa.select(placed.c.project, placed.c.job_id, placed.c.seq).where(placed.c.place > 1)
+    op.execute(events.delete().where(sa.tuple_(*job, events.c.seq).in_(repeats)))
+    # In two steps, since one row's new identity may be another's old one.
+    op.execute(events.update().where(is_epoch).values(measured=None))
+    cleared = events.c.type == "metric", events.c.measured.is_(None)
+    op.execute(events.update().where(*cleared).values(measured=identity))
 
 
 def _upgrade_tasks() -> None:
