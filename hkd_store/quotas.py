@@ -1,10 +1,11 @@
 """What a project uses, against its limits. A check is exact under the project's lock."""
 
-from sqlalchemy import func, select
+from sqlalchemy import func, select, update
 from sqlalchemy.orm import Session
 
 from hkd.errors import TooLarge, TooMany
 from hkd.resources import JobStatus
+from hkd_store import subjects
 from hkd_store.store import Store
 from hkd_store.tables import FolderRow, JobRow, ProjectRow
 
@@ -15,7 +16,9 @@ def count_jobs(session: Session, project: str, status: JobStatus) -> int:
 
 
 def stored_bytes(session: Session, project: str) -> int:
-    query = select(func.sum(FolderRow.bytes)).filter_by(project=project, state="kept")
+    """With what uploads in flight have reserved."""
+    counted = FolderRow.project == project, FolderRow.state.in_(("kept", "staged"))
+    query = select(func.sum(FolderRow.bytes)).where(*counted)
     return int(session.scalar(query) or 0)
 
 
@@ -36,24 +39,20 @@ def check_queue(session: Session, project: str) -> None:
 
 def check_storage(session: Session, project: str, field: str, more: int = 0) -> None:
     """Refuse if what the project stores, and `more` bytes, would pass its limit."""
-    if (room := _room(session, project)) is not None and more > room:
-        raise storage_full(project, field)
-
-
-def room(store: Store, project: str) -> int | None:
-    """The bytes that the project may still store; None without a limit."""
-    with store.database.read() as session:
-        return _room(session, project)
-
-
-def storage_full(project: str, field: str) -> TooLarge:
-    return TooLarge(
-        "storage_full",
-        f"{field}: the project {project} has no room for it. Delete datasets, models or jobs, or "
-        f"ask the operator to raise max_stored_bytes. GET /projects/{project} has the figures.",
-    )
-
-
-def _room(session: Session, project: str) -> int | None:
     most = session.get_one(ProjectRow, project).max_stored_bytes
-    return None if most is None else most - stored_bytes(session, project)
+    if most is not None and stored_bytes(session, project) + more > most:
+        raise TooLarge(
+            "storage_full",
+            f"{field}: the project {project} has no room for it. Delete datasets, models or jobs, "
+            "or ask the operator to raise max_stored_bytes. "
+            f"GET /projects/{project} has the figures.",
+        )
+
+
+def reserve(store: Store, project: str, upload: str, size: int) -> bool:
+    """Count a staged upload as `size` bytes, or refuse it. False if the project has no limit."""
+    with store.database.write() as session:
+        is_limited = subjects.lock_project(session, project).max_stored_bytes is not None
+        session.execute(update(FolderRow).filter_by(prefix=upload).values(bytes=size))
+        check_storage(session, project, "body")
+        return is_limited

@@ -7,6 +7,7 @@ from collections import deque
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, TypeVar
 
 from fastapi import Request
@@ -103,27 +104,26 @@ async def stored(store: Store, project: str, body: Body) -> AsyncIterator[Upload
     """The body in storage. It is removed again unless the block keeps it."""
     digest, size = hashlib.sha256(), 0
     tail: deque[bytes] = deque(maxlen=TAIL_CHUNKS)
-    room = await run_in_threadpool(quotas.room, store, project)
+    prefix = await run_in_threadpool(folders.stage_upload, store, project)
+    reserve = partial(run_in_threadpool, quotas.reserve, store, project, prefix)
 
-    def check_room(size: int) -> None:
-        if room is not None and size > room:
-            raise quotas.storage_full(project, "body")
-
-    async def chunks() -> AsyncIterator[bytes]:
+    async def chunks(is_limited: bool) -> AsyncIterator[bytes]:
         nonlocal size
         while chunk := await body.take(CHUNK_BYTES):
             size += len(chunk)
             check_size(store, size)
-            check_room(size)
+            if is_limited and size > body.declared_bytes:
+                # An outage need not end a long upload: the limit is checked again when it is kept.
+                with suppress(Unavailable):
+                    await reserve(size)
             digest.update(chunk)
             tail.append(chunk)
             yield chunk
 
-    check_room(body.declared_bytes)
-    prefix = await run_in_threadpool(folders.stage_upload, store, project)
     try:
+        is_limited = await reserve(body.declared_bytes)
         with folders.renewing(store, prefix):
-            await store.storage.put_stream(f"{prefix}/{folders.UPLOAD}", chunks())
+            await store.storage.put_stream(f"{prefix}/{folders.UPLOAD}", chunks(is_limited))
             await run_in_threadpool(store.storage.make_durable, prefix)
         yield Upload(Written(prefix, size), digest.hexdigest(), b"".join(tail))
     finally:

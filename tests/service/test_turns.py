@@ -11,6 +11,7 @@ from hkd_store import datasets, jobs, leases, models, projects, workers
 from hkd_store.store import Store
 from hkd_store.tables import WorkerRow
 from tests.support.images import zip_of
+from tests.support.servers import wait_for
 from tests.support.store import (
     PROJECT,
     SUMMARY,
@@ -161,3 +162,18 @@ def test_a_full_project_is_refused_until_it_deletes(api, store, refusal):
     api.post(f"/jobs/{job}/pause")
     assert api.post("/jobs", json=spec_for(dataset)).status_code == 202
     refusal(api.post(f"/jobs/{job}/resume"), 429, "queue_full")
+
+
+@pytest.mark.parametrize("declared", [{}, {"Content-Length": str(3 * 2**20)}])
+def test_an_upload_in_flight_takes_its_room(api, store, refusal, declared):
+    set_project(store, max_stored_bytes=3 * 2**20)
+    upload = "/models?architecture=test_resnet"
+
+    def chunks():
+        yield bytes(2 * 2**20)
+        wait_for(lambda: projects.get(store, PROJECT).stored_bytes >= 2 * 2**20, seconds=20)
+        refusal(api.post(upload, content=bytes(2**20 + 1)), 413, "storage_full")
+        yield bytes(2**20)
+
+    assert api.post(upload, content=chunks(), headers=declared).status_code == 202
+    assert projects.get(store, PROJECT).stored_bytes == 3 * 2**20
