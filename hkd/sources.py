@@ -48,19 +48,27 @@ class BucketSource:
 Source = HubSource | FolderSource | BucketSource
 
 
-def parse_source(text: str, allowed_roots: Sequence[str]) -> Source:
-    """What `text` names. Folders and buckets must lie under one of `allowed_roots`."""
+def parse_source(text: str, allowed_roots: Sequence[str], private: Sequence[str] = ()) -> Source:
+    """What `text` names.
+
+    Folders and buckets must lie under one of `allowed_roots`, and neither in nor around `private`.
+    """
     text = text.strip()
     if re.search(_UNSAFE, text) or len(text) > 2000:
         raise _unknown(text)
     if path := _path(text):
         if not any(path.is_relative_to(root) for root in map(_path, allowed_roots) if root):
             raise _not_allowed(text)
+        places = filter(None, map(_path, private))
+        if any(path.is_relative_to(place) or place.is_relative_to(path) for place in places):
+            raise _private(text)
         return FolderSource(path)
     if bucket := _BUCKET.fullmatch(text):
         key = (bucket["key"] or "").rstrip("/")
         if {"", ".", ".."} & set(key.split("/") if key else ()) or not _under(text, allowed_roots):
             raise _not_allowed(text)
+        if any(_under(text, [place]) or _under(place, [text]) for place in private):
+            raise _private(text)
         return BucketSource(f"{bucket['scheme']}://{bucket['bucket']}", key)
     name = NAMED.get(text.lower().replace("-", ""), text.removeprefix(_HUB_PREFIX))
     if ".." not in name and (hub := _HUB.fullmatch(name)):
@@ -96,6 +104,13 @@ def _not_allowed(text: str) -> InvalidInput:
         "source_not_allowed",
         f"source: {text!r} is not under a root that the operator has allowed. "
         "Upload the data instead, or ask the operator to allow its folder or bucket.",
+    )
+
+
+def _private(text: str) -> InvalidInput:
+    return InvalidInput(
+        "source_not_allowed",
+        f"source: {text!r} holds files of the service itself. Name the data's own folder.",
     )
 
 

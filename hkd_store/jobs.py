@@ -30,10 +30,7 @@ def submit(store: Store, project: str, spec: JobSpec, idempotency_key: str | Non
             return show_job(session, earlier)
         named = inputs.gather(session, project, spec)
         resolved = named.resolve(spec)
-        for field, name in pretrained.needed_by(resolved).items():
-            pretrained.check_allowed(name, field, store.settings.allowed_weights)
-        devices = spec.training.devices
-        _admit(store, session, project, devices)
+        _admit(store, session, project, resolved)
         id = new_id("job")
         task = tasks.add(
             session,
@@ -43,7 +40,7 @@ def submit(store: Store, project: str, spec: JobSpec, idempotency_key: str | Non
             store.scope,
             named.task_ids,
             priority=spec.priority,
-            devices=devices,
+            devices=spec.training.devices,
         )
         job = JobRow(
             project=project,
@@ -60,9 +57,12 @@ def submit(store: Store, project: str, spec: JobSpec, idempotency_key: str | Non
         return events.add_status(session, job)
 
 
-def _admit(store: Store, session: Session, project: str, devices: int) -> None:
+def _admit(store: Store, session: Session, project: str, spec: JobSpec) -> None:
+    for field, name in pretrained.needed_by(spec).items():
+        pretrained.check_allowed(name, field, store.settings.allowed_weights)
     quotas.check_queue(session, project)
     quotas.check_storage(session, project, "job", more=1)
+    devices = spec.training.devices
     # No other worker will ever join an embedded service.
     if store.scope and devices > (most := workers.most_devices(session).get(store.scope, devices)):
         raise InvalidInput(
@@ -126,7 +126,7 @@ def resume(store: Store, project: str, id: str) -> Job:
         if task.state == "succeeded":
             raise _finished(job, "resume")
         if task.state in ("paused", "failed", "cancelled"):
-            _admit(store, session, project, task.devices)
+            _admit(store, session, project, parse_spec(job.spec))
             try:
                 tasks.resume(session, task, job, store.scope)
             except NotFound as error:

@@ -8,6 +8,7 @@ from sqlalchemy.exc import IntegrityError
 from sqlalchemy.orm import Session
 
 from hkd.errors import NotFound
+from hkd.sources import Source, parse_source
 from hkd.team import PROJECT_NAME, Project, ProjectSettings
 from hkd_store import quotas, subjects
 from hkd_store.store import Store
@@ -43,9 +44,14 @@ def every(store: Store) -> list[Project]:
         return [_show(store, session, row) for row in session.scalars(select(ProjectRow)).all()]
 
 
-def import_roots(store: Store, name: str) -> list[str]:
+def allowed_source(store: Store, name: str, text: str) -> Source:
+    """Never the service's own files, which are every project's, even if a root takes them in."""
     with store.database.read() as session:
-        return _roots(store, session.get_one(ProjectRow, name))
+        roots = _roots(store, session.get_one(ProjectRow, name))
+    settings = store.settings
+    storage = store.storage.local_root or settings.storage_url
+    own = (storage, settings.scratch, settings.cache, settings.copies)
+    return parse_source(text, roots, private=[str(place) for place in own])
 
 
 def not_found(name: str) -> NotFound:

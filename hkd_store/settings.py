@@ -1,6 +1,7 @@
 """The service's settings, read from `HKD_*` environment variables."""
 
 import re
+from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, ValidationError, field_validator, model_validator
@@ -104,6 +105,18 @@ class Settings(ClientSettings):
             return URL.create("sqlite", database=str(self.home / "hkd.sqlite"))
         url = make_url(self.database_url)
         return url if url.drivername == "sqlite" else url.set(drivername="postgresql+psycopg")
+
+    @property
+    def scratch(self) -> Path:
+        return self.home / "scratch"
+
+    @property
+    def cache(self) -> Path:
+        return self.home / "cache"
+
+    @property
+    def copies(self) -> Path:
+        return self.home / "copies"
 
     @property
     def limits(self) -> Limits:

@@ -7,7 +7,6 @@ from fastapi.concurrency import run_in_threadpool
 
 from hkd.archives import HEAD_BYTES, container
 from hkd.resources import Dataset, Page
-from hkd.sources import parse_source
 from hkd.spec import Section
 from hkd_api.body import BINARY, Body, check_size, stored
 from hkd_api.dependencies import After, Label, Limit, Project, TheStore
@@ -59,8 +58,7 @@ async def add_dataset(
 
 async def _import(store: Store, project: str, name: str | None, body: Body) -> Dataset:
     source = (await body.parse(Import)).source
-    roots = await run_in_threadpool(projects.import_roots, store, project)
-    await run_in_threadpool(parse_source, source, roots)
+    await run_in_threadpool(projects.allowed_source, store, project, source)
     return await run_in_threadpool(datasets.add_source, store, project, name, source)
 
 

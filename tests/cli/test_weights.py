@@ -62,7 +62,7 @@ def hubs_file(folder, name, change=lambda state: state):
 
 def test_carried_weights_start_a_student_exactly_as_a_download_does(hub, store, weights, tmp_path):
     def stored(name):
-        return store.storage.local_root / pretrained.find(store, name) / folders.WEIGHTS
+        return store.storage.local_root / pretrained.find(store, name).folder / folders.WEIGHTS
 
     def start(name, *source):
         torch.manual_seed(0)

@@ -3,12 +3,15 @@
 import io
 import json
 import logging
+from functools import partial
 import re
 
 import httpx
 import pytest
 import structlog
 
+from hkd.errors import InvalidInput
+from hkd.sources import parse_source
 from hkd.spec import JobSpec
 from hkd_api import callers
 from hkd_store import attempts, jobs, leases, models, webhooks
@@ -182,6 +185,29 @@ def test_a_project_imports_only_from_its_own_roots(api, store, refusal, tmp_path
         assert api.post("/datasets", json=body, headers=headers).status_code == status
     relative = api.patch("/projects/vision", json={"import_roots": ["photos"]})
     assert "absolute" in refusal(relative, 422, "invalid_body")
+
+
+def test_a_wide_root_does_not_open_other_projects_files(api, store, refusal, tmp_path):
+    set_project(store, "vision", import_roots=[str(tmp_path)])
+    headers, home = key_of(store, "vision"), store.settings.home
+    for path in (tmp_path, home, home / "storage" / "speech", home / "scratch" / "worker"):
+        answer = api.post("/datasets", json={"source": str(path)}, headers=headers)
+        assert "the service itself" in refusal(answer, 422, "source_not_allowed")
+    beside = {"source": str(home / "storage-of-photos")}
+    assert api.post("/datasets", json=beside, headers=headers).status_code == 202
+
+    parse = partial(parse_source, allowed_roots=["s3://all"], private=["s3://all/hkd/"])
+    for url in ("s3://all", "s3://all/", "s3://all/hkd", "s3://all/hkd/speech/"):
+        with pytest.raises(InvalidInput, match="the service itself"):
+            parse(url)
+    assert parse("s3://all/hkd-photos").key == "hkd-photos"
+
+
+def test_a_job_cannot_resume_with_weights_that_are_no_longer_allowed(api, store, refusal):
+    job = submit(store, ready_dataset(store), student="resnet18")
+    api.post(f"/jobs/{job}/cancel")
+    store.settings.allowed_weights = ["none"]
+    refusal(api.post(f"/jobs/{job}/resume"), 422, "weights_not_allowed")
 
 
 def test_a_models_name_is_never_a_path_or_a_repository(api, store, refusal):

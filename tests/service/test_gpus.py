@@ -3,13 +3,13 @@ from contextlib import ExitStack
 
 import pytest
 
-from hkd_store import workers
+from hkd_store import jobs, workers
 from hkd_store.settings import IN_PROCESS
 from hkd_store.store import Store
 from hkd_worker.devices import Machine, gpus
 from hkd_worker.worker import Worker
 from tests.support.servers import wait_for
-from tests.support.store import ready_dataset, submit
+from tests.support.store import PROJECT, expire, ready_dataset, submit
 
 
 @pytest.mark.parametrize(
@@ -67,6 +67,20 @@ def test_a_job_for_two_gpus_borrows_one_and_smaller_jobs_do_not_overtake_it(stor
     assert claim(1) == (queued[3], ("5",))
     for block in blocks:
         block.close()
+
+
+def test_a_thawed_process_takes_back_no_task_of_its_other_workers(store, three_gpus):
+    machine = Machine("name", per_gpu=True)
+    job, (holder, sibling, _) = submit(store, ready_dataset(store)), machine.seats
+    with machine.claim(store, holder, "training") as (lease, _):
+        expire(store, lease)
+        for lane in ("light", "training"):
+            with machine.claim(store, sibling, lane):
+                assert jobs.get(store, PROJECT, job).attempt == 1
+                assert jobs.get(store, PROJECT, job).status == "running"
+    # The lane that held it is idle again, so nothing will renew it.
+    with machine.claim(store, holder, "training") as (again, _):
+        assert again.fence == lease.fence + 1
 
 
 # In place of the engine: says which GPUs it sees, once it has an order, and then waits.

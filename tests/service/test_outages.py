@@ -8,7 +8,7 @@ import pytest
 from sqlalchemy import select, update
 
 from hkd_api import body
-from hkd_store import folders, jobs, leases
+from hkd_store import folders, jobs, leases, pretrained
 from hkd_store.database import Unavailable
 from hkd_store.store import Store
 from hkd_store.tables import FolderRow, now
@@ -59,17 +59,29 @@ def test_a_worker_frozen_in_a_transaction_loses_its_task_and_its_writes(store):
     frozen.database.engine.dispose()
 
 
+def outlast_expiry(store):
+    wait_for(lambda: ages(store))
+    with store.database.write() as session:
+        session.execute(update(FolderRow).values(created_at=now() - timedelta(days=1)))
+    wait_for(lambda: max(ages(store)) < folders.UPLOAD_TIME)
+    folders.expire_uploads(store)
+
+
+@on_sqlite
+def test_pretrained_weights_do_not_expire_while_they_are_stored(store, monkeypatch, tmp_path):
+    store.settings.renew_seconds, put = 0.05, store.storage.put
+    monkeypatch.setattr(store.storage, "put", lambda *given: outlast_expiry(store) or put(*given))
+    (file := tmp_path / "weights").write_bytes(b"weights")
+    assert [pretrained.add(store, "resnet18.a1_in1k", file)] == pretrained.stored(store)
+
+
 @on_sqlite
 def test_an_upload_does_not_expire_while_it_goes_on(api, store):
     store.settings.renew_seconds = 0.05
 
     def chunks():
         yield bytes(2**21)
-        wait_for(lambda: ages(store))
-        with store.database.write() as session:
-            session.execute(update(FolderRow).values(created_at=now() - timedelta(days=1)))
-        wait_for(lambda: max(ages(store)) < folders.UPLOAD_TIME)
-        folders.expire_uploads(store)
+        outlast_expiry(store)
         yield b"the end"
 
     assert api.post(UPLOAD, content=chunks()).status_code == 202

@@ -8,18 +8,14 @@ from hkd_store.store import Store
 
 
 def folder(store: Store, project: str) -> Path:
-    path = _root(store) / project
+    path = store.settings.cache / project
     path.mkdir(parents=True, exist_ok=True)
     return path
 
 
 def remove_orphans(store: Store) -> None:
     """Teachers' outputs lie under their dataset's digest, and go with the last such dataset."""
-    for outputs in list(_root(store).glob("*/outputs/*/")):
+    for outputs in list(store.settings.cache.glob("*/outputs/*/")):
         if not datasets.has_digest(store, outputs.parents[1].name, outputs.name):
             # Another worker on this home may be removing it too.
             shutil.rmtree(outputs, ignore_errors=True)
-
-
-def _root(store: Store) -> Path:
-    return store.settings.home / "cache"

@@ -27,7 +27,7 @@ HEADROOM = 10 * GB
 @contextmanager
 def held(store: Store, prefix: str, scratch: Path, heed: Callable[[], None]) -> Iterator[Path]:
     """The folder's files, for the block to read. `heed` may end a wait or a download by raising."""
-    storage, root = store.storage, _root(store)
+    storage, root = store.storage, store.settings.copies
     if storage.local_root is not None:
         yield storage.fetch(prefix, scratch)
         return
@@ -47,7 +47,7 @@ def held(store: Store, prefix: str, scratch: Path, heed: Callable[[], None]) -> 
 
 
 def remove_deleted(store: Store) -> None:
-    root = _root(store)
+    root = store.settings.copies
     if prefixes := {copy.relative_to(root).as_posix() for copy in root.glob("*/*/")}:
         deleted = prefixes - folders.kept_among(store, prefixes)
         _trim(store, deleted={root / prefix for prefix in deleted})
@@ -55,7 +55,7 @@ def remove_deleted(store: Store) -> None:
 
 def _complete(store: Store, prefix: str, heed: Callable[[], None]) -> bool:
     """Download the copy, or wait for the worker that does. False if that one has stalled."""
-    copy = _root(store) / prefix
+    copy = store.settings.copies / prefix
     arrived, changed = 0, time.monotonic()
     while not (copy / WHOLE).exists():
         with _lock(copy / SIZE, fcntl.LOCK_EX) as ours:
@@ -72,7 +72,7 @@ def _complete(store: Store, prefix: str, heed: Callable[[], None]) -> bool:
 
 
 def _download(store: Store, prefix: str, heed: Callable[[], None]) -> None:
-    copy = _root(store) / prefix
+    copy = store.settings.copies / prefix
     # Another may have finished just before it let go of the lock.
     if (copy / WHOLE).exists():
         return
@@ -87,7 +87,7 @@ def _download(store: Store, prefix: str, heed: Callable[[], None]) -> None:
 
 def _trim(store: Store, incoming: int = 0, deleted: Collection[Path] = ()) -> None:
     """Of the copies that nobody holds, remove the useless, and then the least recently used."""
-    root = _root(store)
+    root = store.settings.copies
 
     def is_useful(copy: Path) -> bool:
         return copy not in deleted and (copy / WHOLE).exists()
@@ -138,7 +138,3 @@ def _arrived(folder: Path) -> int:
         return sum(file.stat().st_size for file in folder.iterdir())
     except FileNotFoundError:
         return 0
-
-
-def _root(store: Store) -> Path:
-    return store.settings.home / "copies"

@@ -6,7 +6,6 @@ from typing import Any, Protocol
 
 from hkd.errors import HkdError
 from hkd.resources import Artifact, DatasetSummary, Result, WeightsInfo
-from hkd.sources import parse_source
 from hkd_core.memory import make_room
 from hkd_core.weights.file import read_info
 from hkd_store import attempts, datasets, folders, models, pretrained, projects
@@ -31,15 +30,14 @@ class Work(Protocol):
 class Ingestion:
     def __init__(self, attempt: Attempt) -> None:
         self._attempt = attempt
-        row, settings = attempt.do(datasets.claimed), attempt.store.settings
-        roots = attempt.do(lambda store, lease: projects.import_roots(store, lease.project))
+        store, row = attempt.store, attempt.do(datasets.claimed)
         self.order = Ingest(
             attempt.fetch_upload(row.upload)
             if row.upload
-            else parse_source(str(row.source), roots),
+            else projects.allowed_source(store, row.project, str(row.source)),
             attempt.folder("out"),
             attempt.folder("work"),
-            settings.limits,
+            store.settings.limits,
         )
 
     def record(self, images_read: list[int]) -> None:

@@ -46,7 +46,6 @@ class Worker:
         self._name = store.scope or f"{socket.gethostname()}-{os.getpid()}-{secrets.token_hex(4)}"
         # An embedded service has one job at most, so its GPUs need no sharing out.
         self._machine = devices.Machine(self._name, per_gpu=not store.scope)
-        self._scratch_root = store.settings.home / "scratch"
         self._stopping = Event()
         self._alarms = {
             (seat, lane): Event() for seat in self._machine.seats for lane in get_args(Lane)
@@ -55,7 +54,7 @@ class Worker:
     @contextmanager
     def running(self) -> Iterator[None]:
         """Work for the block's duration. What is left is handed back or, in a scope, cancelled."""
-        with scratch.own(self._scratch_root, self._name) as folder:
+        with scratch.own(self._store.settings.scratch, self._name) as folder:
             # At once, so that the first job is not told that there is no worker.
             self._register()
             threads = [Thread(target=self._serve, args=(*own, folder)) for own in self._alarms]
@@ -141,7 +140,7 @@ class Worker:
         """Clear up after processes that were killed, and what was deleted."""
         while True:
             try:
-                for folder in scratch.abandoned(self._scratch_root):
+                for folder in scratch.abandoned(self._store.settings.scratch):
                     if folder.name.startswith(EMBEDDED):
                         leases.cancel_scope(self._store, folder.name)
                     shutil.rmtree(folder, ignore_errors=True)
