@@ -103,3 +103,13 @@ def test_a_job_with_a_damaged_checkpoint_says_so_and_ends_with_the_same_bits(job
     resumed = job.run("damaged", start)
     assert DAMAGED in resumed.lines
     assert (resumed.weights, resumed.result) == (calm.weights, calm.result)
+
+
+def test_a_job_that_has_lost_its_teacher_adapts_it_again_and_goes_on(job, calm, tmp_path):
+    start = [snapshot for snapshot in calm.snapshots if snapshot.phase == "distilling"][1]
+    start = start._replace(folder=shutil.copytree(start.folder, tmp_path / "lost"))
+    [teacher] = (start.folder / "cache").glob("teacher-*.safetensors")
+    teacher.unlink()
+    resumed = job.run("lost", start)
+    assert any(line.startswith("Resuming the distilling phase") for line in resumed.lines)
+    assert (resumed.weights, resumed.result) == (calm.weights, calm.result)

@@ -44,7 +44,7 @@ def test_the_first_schemas_rows_carry_over(settings):
     settings.home.mkdir()
     spec = spec_for("ds_1", training={"devices": 2})
     ours = {"project": PROJECT, "created_at": now()}
-    task = ours | {"scope": "", "fence": 1, "crashes": 0}
+    task = ours | {"scope": "", "fence": 1, "crashes": 0, "worker": "old"}
     with create_engine(settings.database, poolclass=NullPool).begin() as connection:
         config = Config(attributes={"connection": connection})
         config.set_main_option("script_location", "hkd_migrations:")
