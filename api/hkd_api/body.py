@@ -105,7 +105,7 @@ async def stored(store: Store, project: str, body: Body) -> AsyncIterator[Upload
     digest, size = hashlib.sha256(), 0
     tail: deque[bytes] = deque(maxlen=TAIL_CHUNKS)
     prefix = await run_in_threadpool(folders.stage_upload, store, project)
-    reserve = partial(run_in_threadpool, quotas.reserve, store, project, prefix)
+    reserve = partial(quotas.reserve, store, project, prefix)
 
     async def chunks(is_limited: bool) -> AsyncIterator[bytes]:
         nonlocal size
@@ -115,13 +115,13 @@ async def stored(store: Store, project: str, body: Body) -> AsyncIterator[Upload
             if is_limited and size > body.declared_bytes:
                 # An outage need not end a long upload: the limit is checked again when it is kept.
                 with suppress(Unavailable):
-                    await reserve(size)
+                    await run_in_threadpool(reserve, size)
             digest.update(chunk)
             tail.append(chunk)
             yield chunk
 
     try:
-        is_limited = await reserve(body.declared_bytes)
+        is_limited = await run_in_threadpool(reserve, body.declared_bytes)
         with folders.renewing(store, prefix):
             await store.storage.put_stream(f"{prefix}/{folders.UPLOAD}", chunks(is_limited))
             await run_in_threadpool(store.storage.make_durable, prefix)
