@@ -45,9 +45,9 @@ class PatSpec(Options):
     temperature: Temperature = 3.0
     kd_weight: Weight = 1.0
     """α, on the KL divergence from the untouched teacher."""
-    feature_weight: Weight = 10.0
+    feature_weight: Weight = 40.0
     """β, on the hierarchical context loss."""
-    regulariser_weight: Weight = 10.0
+    regulariser_weight: Weight = 40.0
     """γ, on the KL divergence between the untouched and the prompted teacher."""
 
 
@@ -86,9 +86,11 @@ class SfkdSpec(Options):
 class KdSpec(Options):
     """Classic distillation on softened logits."""
 
+    published: ClassVar = {"temperature": 1.0, "weight": 1.0}
+
     name: Literal["kd"] = "kd"
-    temperature: Temperature = 1.0
-    weight: Weight = 1.0
+    temperature: Temperature = 3.0
+    weight: Weight = 4.0
     standardise: bool = False
     """Standardise each logit vector first (published with temperature 2 and weight 9)."""
 
@@ -163,7 +165,7 @@ class RsdSpec(Options):
     published: ClassVar = {"weight": 0.1}
 
     name: Literal["rsd"] = "rsd"
-    weight: Weight = 0.02
+    weight: Weight = 0.006
     redundancy_weight: Weight = 0.01
     """On the correlations between different features, relative to the matching ones."""
 
