@@ -1,9 +1,10 @@
 """Compares the methods at equal epochs and equal tuning. `design.py` says on what.
 
-    python benchmarks/study DATA results.jsonl --work scratch --plot docs/accuracy.svg
+    OMP_NUM_THREADS=1 python benchmarks/study DATA results.jsonl --work scratch
 
 DATA holds the cases' archives. A second run goes on where the first stopped, so delete the lines
 that a change to the engine has outdated. Processes with different `--cases` can share the results.
+Times are CPU time, which says little with more threads than one, or on a GPU.
 """
 
 import argparse

@@ -5,6 +5,7 @@ from pathlib import Path
 from statistics import mean
 
 from design import CASES
+from matplotlib import rc_context
 from matplotlib.figure import Figure
 from runs import Row
 
@@ -28,9 +29,9 @@ def finals(rows: list[Row], case: str) -> dict[str, list[Row]]:
 def table(rows: list[Row]) -> str:
     """Top-1 in percent: the mean, and half of the range over the seeds."""
     columns: dict[str, dict[str, str]] = {}
-    for name, case in CASES.items():
-        cells = columns[case.title] = {}
-        for label, runs in finals(rows, name).items():
+    for title, by_label in _by_case(rows).items():
+        cells = columns[title] = {}
+        for label, runs in by_label.items():
             if teacher := runs[0]["teacher_top1"]:
                 cells["the teacher"] = f"{100 * teacher:.1f}"
             scores = [100 * run["top1"] for run in runs]
@@ -43,13 +44,29 @@ def table(rows: list[Row]) -> str:
 
 
 def plot(rows: list[Row], file: Path) -> None:
-    figure = Figure(figsize=(4.5 * len(CASES), 4.5), layout="constrained")
-    for axes, (name, case) in zip(figure.subplots(1, len(CASES)), CASES.items(), strict=True):
-        for label, runs in finals(rows, name).items():
+    """A label has the same mark in every case. The bars span the seeds."""
+    cases, marks = _by_case(rows), {}
+    figure = Figure(figsize=(2 + 4 * len(cases), 4.5), layout="constrained")
+    panels = figure.subplots(1, len(cases), squeeze=False)[0]
+    handles = {}
+    for axes, (title, labels) in zip(panels, cases.items(), strict=True):
+        for label, runs in labels.items():
+            number = marks.setdefault(label, len(marks))
             minutes = mean(run["cpu_seconds"] for run in runs) / 60
             scores = [100 * run["top1"] for run in runs]
-            axes.errorbar(minutes, mean(scores), (max(scores) - min(scores)) / 2, fmt="o")
-            axes.annotate(label, (minutes, mean(scores)), (5, 2), textcoords="offset points")
-        axes.set_title(case.title, fontsize=10)
-        axes.set(xlabel="Minutes of one core, distilling", ylabel="Top-1 on test, %", xlim=0)
-    figure.savefig(file)
+            handles[label] = axes.errorbar(
+                minutes,
+                mean(scores),
+                (max(scores) - min(scores)) / 2,
+                fmt=f"C{number % 10}{'os^'[number // 10]}",
+            )
+        axes.set_title(title, fontsize=10)
+        axes.set(xlabel="Minutes of one core", ylabel="Top-1 on test, %", xlim=0)
+    figure.legend(handles.values(), handles, loc="outside right center", frameon=False)
+    with rc_context({"svg.fonttype": "none", "svg.hashsalt": "hkd"}):
+        figure.savefig(file, metadata={"Date": None})
+
+
+def _by_case(rows: list[Row]) -> dict[str, dict[str, list[Row]]]:
+    """The cases that have results, by their titles."""
+    return {case.title: runs for name, case in CASES.items() if (runs := finals(rows, name))}

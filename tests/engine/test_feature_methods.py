@@ -78,7 +78,7 @@ def test_reviewkd_blends_from_deep_to_shallow_and_ramps_in(step, ramp):
 
 
 def test_rsd_matches_numpys_correlations():
-    rsd, teacher, student = prepared(RsdSpec(), convnet(2), convnet(3))
+    rsd, teacher, student = prepared(RsdSpec(**RsdSpec.published), convnet(2), convnet(3))
     ours = array(rsd.projector(student.maps[-1].mean(dim=(2, 3))))
     theirs = array(teacher.pooled)
     features = range(theirs.shape[1])

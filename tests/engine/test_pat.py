@@ -171,7 +171,8 @@ def test_each_switch_removes_its_part(switch, gone):
 
 
 def test_the_terms_are_those_of_the_paper():
-    spec = PatSpec(**SMALL, standardise=False, kd_weight=2, feature_weight=3, regulariser_weight=4)
+    weights = {"kd_weight": 2, "feature_weight": 3, "regulariser_weight": 4}
+    spec = PatSpec(**SMALL | PatSpec.published | weights)
     teacher = network("test_vit")
     pat = lesson_of(spec, teacher, network("test_resnet")).method
     for prompt in pat.prompts.values():
