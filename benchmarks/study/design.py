@@ -74,7 +74,7 @@ CASES = {
         "grocery.zip",
         {"name": "convnext_tiny.fb_in1k"},
         {"name": "mobilenetv2_100.ra_in1k"},
-        {"image_size": 128},
+        {"image_size": 128, "epochs": 8},
         "cifar100-12k.zip",
         {"image_size": 64, "epochs": 2},
     ),

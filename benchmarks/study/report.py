@@ -9,21 +9,18 @@ from matplotlib import rc_context
 from matplotlib.figure import Figure
 from runs import Row
 
-# These run the teacher themselves, so their own time includes it.
-UNSTORED = ("none", "fitnet", "reviewkd", "fbt", "fcfd", "pat, no AFP", "pat, no AFP or RAA")
-
 
 def finals(rows: list[Row], case: str) -> dict[str, list[Row]]:
     """Each label's latest run with each seed, timed as a first job: with the teacher's pass."""
-    passes, runs = {}, defaultdict(dict)
-    for row in (row for row in rows if row["case"] == case):
-        seed = row["spec"]["training"]["seed"]
-        if row["stage"] == "pass":
-            passes[seed] = row["cpu_seconds"]
-        elif row["stage"] == "final":
-            seconds = row["cpu_seconds"] + (0 if row["label"] in UNSTORED else passes[seed])
-            runs[row["label"]][seed] = row | {"cpu_seconds": seconds}
-    return {label: list(by_seed.values()) for label, by_seed in runs.items()}
+    rows = [row for row in rows if (row["case"], row["stage"]) == (case, "final")]
+    latest = {(row["label"], row["spec"]["training"]["seed"]): row for row in rows}
+    # `kd` is the first to need each seed's outputs, and stores them for the others.
+    teaching = max((row["teacher_seconds"] for row in rows if row["label"] == "kd"), default=0)
+    runs = defaultdict(list)
+    for (label, _), row in latest.items():
+        seconds = row["cpu_seconds"] - row["teacher_seconds"] + teaching * (label != "none")
+        runs[label].append(row | {"cpu_seconds": seconds})
+    return runs
 
 
 def table(rows: list[Row]) -> str:

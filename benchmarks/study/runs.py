@@ -1,23 +1,20 @@
 """Runs the study's jobs, and saves each result as it comes."""
 
 import json
-import time
 import zipfile
 from collections import defaultdict
 from pathlib import Path, PurePosixPath
 from typing import Any
 
 import torch
+from clock import Clock
 from design import SEEDS, TRIALS, Case
 
 import hkd_core
 from hkd.method_specs import METHODS
-from hkd.resources import Measurement
 
 # Of each class's training images, the last so many join `val` for the trials.
 HELD_OUT = 0.2
-# Next to nothing to train, so that a job with it times the teacher's pass.
-TINY_STUDENT = {"name": "test_resnet", "pretrained": False}
 
 Row = dict[str, Any]
 
@@ -59,7 +56,6 @@ class Runner:
     def compare(self) -> None:
         tuned = self.tune()
         for seed in SEEDS:
-            self._run("pass", "kd", self._spec({}, "kd", seed=seed) | {"student": TINY_STUDENT})
             for method, fields in tuned.items():
                 self._run("final", method, self._spec(fields, method, seed=seed))
         for label, method in self.case.extras.items():
@@ -85,18 +81,14 @@ class Runner:
         data = self.data / self.case.data
         if stage == "trial":
             write_trial_data(self.data / self.case.trial_data, data := self.work / "trial-data")
-        times: list[float] = []
-
-        def clock(measurement: Measurement) -> None:
-            if measurement.phase == "distilling":
-                times.append(time.process_time())
-
+        clock = Clock()
         options = {"out": self.work / "out", "cache": self.work / "cache", "on_metric": clock}
-        result = hkd_core.distill(data, **spec, **options, export={"formats": []})
+        with clock.running():
+            result = hkd_core.distill(data, **spec, **options, export={"formats": []})
         row = key | {
             "top1": result.student.top1,
             "teacher_top1": result.teacher and result.teacher.top1,
-            "cpu_seconds": round(times[-1] - times[0], 1),
+            **clock.seconds(),
             "threads": torch.get_num_threads(),
         }
         with self.results.open("a") as file:
