@@ -21,13 +21,13 @@ def main() -> None:
     parser.add_argument("results", type=Path)
     parser.add_argument("--work", type=Path, required=True, help="for teachers and their outputs")
     parser.add_argument("--cases", nargs="*", choices=CASES, default=list(CASES))
-    parser.add_argument("--trials-only", action="store_true", help="leave the test splits alone")
+    parser.add_argument("--trials", action="store_true", help="tune, and leave the test splits alone")
     parser.add_argument("--plot", type=Path)
     args = parser.parse_args()
     args.results.touch()
     for name in args.cases:
         runner = Runner(name, CASES[name], args.data, args.work, args.results)
-        if args.trials_only:
+        if args.trials:
             print(name, runner.tune())
         else:
             runner.compare()

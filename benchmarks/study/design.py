@@ -17,6 +17,8 @@ class Case:
     trial_data: str
     trial_training: dict[str, Any]
     """Trials are shorter, and see no image of a `test` split."""
+    best: dict[str, int]
+    """Each method's best trial, as `--trials` prints it."""
     extras: dict[str, dict[str, Any]] = field(default_factory=dict)
     """Further methods, by their labels. They run untuned, on the first seed."""
 
@@ -54,9 +56,10 @@ CASES = {
         "grocery.zip",
         {"name": "convnext_tiny.fb_in1k"},
         {"name": "deit_tiny_patch16_224", "pretrained": False},
-        {"image_size": 64, "epochs": 16},
+        {"image_size": 64, "epochs": 12},
         "grocery.zip",
         {"image_size": 64, "epochs": 8},
+        {"none": 1, "kd": 0, "rsd": 0, "sfkd": 1, "pat": 1},
         EXTRAS,
     ),
     "to-cnn": Case(
@@ -64,9 +67,10 @@ CASES = {
         "cifar100-12k.zip",
         {"name": "vit_small_patch16_224.augreg_in21k_ft_in1k"},
         {"name": "resnet10t", "pretrained": False},
-        {"image_size": 64, "epochs": 5},
+        {"image_size": 64, "epochs": 4},
         "cifar100-12k.zip",
         {"image_size": 64, "epochs": 2},
+        {},
     ),
     # Pretrained models score 98% on images held out of grocery's train, so it cannot rank trials.
     "pretrained": Case(
@@ -74,8 +78,9 @@ CASES = {
         "grocery.zip",
         {"name": "convnext_tiny.fb_in1k"},
         {"name": "mobilenetv2_100.ra_in1k"},
-        {"image_size": 128, "epochs": 8},
+        {"image_size": 96, "epochs": 8},
         "cifar100-12k.zip",
         {"image_size": 64, "epochs": 2},
+        {"none": 0, "kd": 2, "rsd": 2, "sfkd": 1, "pat": 1},
     ),
 }

@@ -44,17 +44,18 @@ class Runner:
         self.name, self.case, self.results = name, case, results
         self.data, self.work = data, work / name
 
-    def tune(self) -> dict[str, dict[str, Any]]:
-        """Each method's best fields, by its top-1 on images outside `test`."""
+    def tune(self) -> dict[str, int]:
+        """The number of each method's best trial, by its top-1 on images outside `test`."""
 
         def score(method: str, trial: dict[str, Any]) -> float:
             spec = self._spec(trial, method, **self.case.trial_training, seed=SEEDS[0])
             return self._run("trial", method, spec)["top1"]
 
-        return {m: max(trials, key=lambda t: score(m, t)) for m, trials in TRIALS.items()}
+        scores = {m: [score(m, trial) for trial in trials] for m, trials in TRIALS.items()}
+        return {method: row.index(max(row)) for method, row in scores.items()}
 
     def compare(self) -> None:
-        tuned = self.tune()
+        tuned = {method: TRIALS[method][best] for method, best in self.case.best.items()}
         for seed in SEEDS:
             for method, fields in tuned.items():
                 self._run("final", method, self._spec(fields, method, seed=seed))

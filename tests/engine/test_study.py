@@ -1,6 +1,7 @@
 """The study's bookkeeping, on a scripted engine."""
 
 import shutil
+from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -38,6 +39,7 @@ def test_it_tunes_without_the_test_split_and_goes_on_where_it_stopped(
 
     monkeypatch.setattr(hkd_core, "distill", distill)
     runner = Runner("to-transformer", case, tmp_path, tmp_path, results)
+    runner.case = replace(case, best=runner.tune())
     with pytest.raises(KeyboardInterrupt):
         runner.compare()
     runner.compare()
