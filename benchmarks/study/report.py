@@ -11,16 +11,25 @@ from runs import Row
 
 
 def finals(rows: list[Row], case: str) -> dict[str, list[Row]]:
-    """Each label's latest run with each seed, timed as a first job: with the teacher's pass."""
+    """Each label's latest run with each seed, and its `cost`."""
     rows = [row for row in rows if (row["case"], row["stage"]) == (case, "final")]
     latest = {(row["label"], row["spec"]["training"]["seed"]): row for row in rows}
-    # `kd` is the first to need each seed's outputs, and stores them for the others.
-    teaching = max((row["teacher_seconds"] for row in rows if row["label"] == "kd"), default=0)
     runs = defaultdict(list)
     for (label, _), row in latest.items():
-        seconds = row["cpu_seconds"] - row["teacher_seconds"] + teaching * (label != "none")
-        runs[label].append(row | {"cpu_seconds": seconds})
+        runs[label].append(row | {"cost": cost(row, rows)})
     return runs
+
+
+def cost(run: Row, rows: list[Row]) -> float | None:
+    """Its time as a first job, with the teacher's pass, over that of `none` on its hardware."""
+    beside = [row for row in rows if row["hardware"] == run["hardware"]]
+    alone = [row["cpu_seconds"] for row in beside if row["label"] == "none"]
+    # `kd` is the first to need each seed's outputs, and stores them for the others.
+    teaching = [row["teacher_seconds"] for row in beside if row["label"] == "kd"]
+    if not (teaching and any(alone)):
+        return None
+    own = run["cpu_seconds"] - run["teacher_seconds"]
+    return (own + max(teaching) * (run["label"] != "none")) / mean(alone)
 
 
 def table(rows: list[Row]) -> str:
@@ -49,16 +58,17 @@ def plot(rows: list[Row], file: Path) -> None:
     for axes, (title, labels) in zip(panels, cases.items(), strict=True):
         for label, runs in labels.items():
             number = marks.setdefault(label, len(marks))
-            minutes = mean(run["cpu_seconds"] for run in runs) / 60
+            if not (costs := [run["cost"] for run in runs if run["cost"]]):
+                continue
             scores = [100 * run["top1"] for run in runs]
             handles[label] = axes.errorbar(
-                minutes,
+                mean(costs),
                 mean(scores),
                 (max(scores) - min(scores)) / 2,
                 fmt=f"C{number % 10}{'os^'[number // 10]}",
             )
         axes.set_title(title, fontsize=10)
-        axes.set(xlabel="Minutes of one core", ylabel="Top-1 on test, %", xlim=0)
+        axes.set(xlabel="Training time over the student's alone", ylabel="Top-1 on test, %", xlim=0)
     figure.legend(handles.values(), handles, loc="outside right center", frameon=False)
     with rc_context({"svg.fonttype": "none", "svg.hashsalt": "hkd"}):
         figure.savefig(file, metadata={"Date": None})

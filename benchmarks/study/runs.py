@@ -11,6 +11,7 @@ from clock import Clock
 from design import SEEDS, TRIALS, Case
 
 import hkd_core
+from hkd.latency import hardware
 from hkd.method_specs import METHODS
 
 # Of each class's training images, the last so many join `val` for the trials.
@@ -90,7 +91,7 @@ class Runner:
             "top1": result.student.top1,
             "teacher_top1": result.teacher and result.teacher.top1,
             **clock.seconds(),
-            "threads": torch.get_num_threads(),
+            "hardware": hardware(torch.get_num_threads()),
         }
         with self.results.open("a") as file:
             print(json.dumps(row), file=file)

@@ -48,5 +48,22 @@ def test_it_tunes_without_the_test_split_and_goes_on_where_it_stopped(
     assert len({len(trials) for trials in TRIALS.values()}) == 1
     assert "| kd | 61.0 ± 1.0 |" in table(rows)
     assert "| pat, no AFP | 50.0 |" in table(rows)
-    plot(rows, tmp_path / "plot.svg")
+    plot([row | {"cpu_seconds": 60} for row in rows], tmp_path / "plot.svg")
     assert "pat, no AFP" in (tmp_path / "plot.svg").read_text()
+
+
+def test_a_run_is_timed_as_a_first_job_against_the_student_alone_on_its_hardware(monkeypatch):
+    monkeypatch.syspath_prepend(Path(__file__).parents[2] / "benchmarks/study")
+    from report import cost
+
+    fields = ("hardware", "label", "cpu_seconds", "teacher_seconds")
+    runs = [
+        ("fast", "none", 10, 0),
+        ("fast", "kd", 30, 20),
+        ("fast", "sfkd", 15, 0),
+        ("slow", "none", 40, 0),
+        ("slow", "kd", 80, 40),
+        ("other", "pat", 99, 9),
+    ]
+    rows = [dict(zip(fields, run, strict=True)) for run in runs]
+    assert [cost(row, rows) for row in rows] == [1, 3, 3.5, 1, 2, None]
