@@ -123,6 +123,19 @@ class PaperProtocol(Resource):
     """From the published protocol."""
 
 
+class ShippedFile(Resource):
+    """One of the student's files."""
+
+    name: str
+    bytes: int
+    latency_ms: float
+    """The median for one image, on the result's `hardware`."""
+    top1: float | None = None
+    """Where this very file was run over the scored split."""
+    degraded: bool = False
+    """It is quantised, and scores more than a point below the float student."""
+
+
 class Result(Resource):
     split: Literal["val", "test"]
     metric: MetricName
@@ -133,6 +146,11 @@ class Result(Resource):
     baseline: Score | None = None
     gain: Gain | None = None
     paper: PaperProtocol | None = None
+    files: list[ShippedFile] = []
+    hardware: str | None = None
+    """The CPU and the threads on which the files and the teacher were timed."""
+    teacher_latency_ms: float | None = None
+    """The median for one image, in PyTorch."""
     warnings: list[str] = []
 
 

@@ -21,7 +21,9 @@ def main() -> None:
     parser.add_argument("results", type=Path)
     parser.add_argument("--work", type=Path, required=True, help="for teachers and their outputs")
     parser.add_argument("--cases", nargs="*", choices=CASES, default=list(CASES))
-    parser.add_argument("--trials", action="store_true", help="tune, and leave the test splits alone")
+    parser.add_argument(
+        "--trials", action="store_true", help="tune, and leave the test splits alone"
+    )
     parser.add_argument("--plot", type=Path)
     args = parser.parse_args()
     args.results.touch()

@@ -28,6 +28,9 @@ RESULT = {
     "baseline": SCORE | {"top1": 0.95},
     "gain": None,
     "paper": None,
+    "files": [],
+    "hardware": None,
+    "teacher_latency_ms": None,
     "warnings": ["The teacher may have seen these images."],
 }
 
