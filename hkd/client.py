@@ -1,12 +1,10 @@
 """The service's Python client."""
 
-import hashlib
 import json
 import time
 import uuid
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any, Self, TypeVar
 from urllib.parse import quote
 
@@ -15,7 +13,8 @@ from httpx_sse import EventSource
 
 from hkd.connection import Answer, Connection, Unreachable
 from hkd.errors import Conflict, HkdError, InvalidInput, TooLarge
-from hkd.packing import PackedFolder, read_chunks
+from hkd.packing import PackedFolder
+from hkd.predictions import TOP, OnnxFormat, Prediction, Predictions, read_image
 from hkd.resources import Artifact, Dataset, Event, Job, JobStatus, Metric, Model, Page
 from hkd.spec import JobSpec, parse_spec
 from hkd.team import (
@@ -29,14 +28,11 @@ from hkd.team import (
     Webhook,
     Worker,
 )
+from hkd.transfers import OnBytes, download, upload
 
-OnBytes = Callable[[int, int], None]
-"""Called with the bytes done and the bytes in all."""
 Work = TypeVar("Work", Dataset, Model, Job)
 
 FINISHED = ("ready", "succeeded", "failed", "cancelled")
-# The answer to an upload comes once the service has put all of it into storage.
-_UPLOAD_TIMEOUT = httpx.Timeout(600, connect=30)
 # An idle event stream carries a comment every 15 seconds.
 _STREAM_TIMEOUT = httpx.Timeout(60, connect=30)
 
@@ -81,7 +77,7 @@ class Client:
             data = PackedFolder(path) if path.is_dir() else path
         origin = data.folder if isinstance(data, PackedFolder) else data
         query = {"name": name or _label(origin)}
-        return self._upload(Dataset, "/datasets", query, data, progress)
+        return upload(self._service, Dataset, "/datasets", query, data, progress)
 
     def import_dataset(self, source: str, name: str | None = None) -> Dataset:
         """Have the service fetch `cifar10`, a Hugging Face dataset, or a folder that it allows."""
@@ -111,7 +107,7 @@ class Client:
             std=std,
         )
         try:
-            return self._upload(Model, "/models", query, path, progress)
+            return upload(self._service, Model, "/models", query, path, progress)
         except httpx.InvalidURL:
             raise TooLarge(
                 "too_large",
@@ -225,11 +221,21 @@ class Client:
         if not artifacts:
             status = self.job(job_id).status
             raise Conflict("no_artifacts", f"{job_id} has no files: its status is {status}.")
-        folder = Path(folder).expanduser()
-        folder.mkdir(parents=True, exist_ok=True)
-        with TemporaryDirectory(prefix=".download-", dir=folder) as staging:
-            files = [self._fetch(job_id, artifact, Path(staging)) for artifact in artifacts]
-            return [file.replace(folder / file.name) for file in files]
+        routes = {_path("jobs", job_id, "artifacts", it.name): it for it in artifacts}
+        return download(self._service, routes, Path(folder).expanduser())
+
+    def predict(
+        self,
+        job_id: str,
+        image: str | Path | bytes,
+        *,
+        top: int = TOP,
+        format: OnnxFormat | None = None,
+    ) -> list[Prediction]:
+        """What the job's student makes of an image file or its bytes, best first."""
+        path, query = _path("jobs", job_id, "predict"), _given(top=top, format=format)
+        options = {"params": query, "content": read_image(image)}
+        return self._service.send_patiently(Predictions, "POST", path, **options).predictions
 
     def create_webhook(self, url: str) -> NewWebhook:
         return self._service.send(NewWebhook, "POST", "/webhooks", json={"url": url})
@@ -272,30 +278,6 @@ class Client:
     def workers(self) -> Iterator[Worker]:
         return self._items(Worker, "/workers")
 
-    def _upload(
-        self,
-        kind: type[Answer],
-        route: str,
-        query: Mapping[str, Any],
-        body: Path | PackedFolder,
-        progress: OnBytes | None,
-    ) -> Answer:
-        if isinstance(body, Path) and not body.is_file():
-            raise InvalidInput("no_such_file", f"{body}: there is no such file.")
-        size = body.stat().st_size if isinstance(body, Path) else body.size
-        chunks = read_chunks(body, size) if isinstance(body, Path) else body
-        # httpx reads no answer until the body is sent, so learn of a wrong key before gigabytes.
-        self._service.send_patiently(Page[Any], "GET", route, params={"limit": 1})
-        return self._service.send(
-            kind,
-            "POST",
-            route,
-            params=query,
-            content=_counted(chunks, size, progress) if progress else chunks,
-            headers={"Content-Type": "application/octet-stream", "Content-Length": str(size)},
-            timeout=_UPLOAD_TIMEOUT,
-        )
-
     def _items(
         self, kind: type[Answer], path: str, most: int = 1000, **query: Any
     ) -> Iterator[Answer]:
@@ -320,28 +302,6 @@ class Client:
         with self._service.stream("DELETE", path) as response:
             response.read()
 
-    def _fetch(self, job_id: str, artifact: Artifact, folder: Path) -> Path:
-        if Path(artifact.name).name != artifact.name:
-            raise HkdError("unexpected_answer", f"{artifact.name!r} is not a plain file name.")
-        path, file = _path("jobs", job_id, "artifacts", artifact.name), folder / artifact.name
-        outage = self._service.outage()
-        while True:
-            digest = hashlib.sha256()
-            try:
-                with self._service.stream("GET", path) as body, file.open("wb") as out:
-                    for chunk in body.iter_bytes():
-                        digest.update(chunk)
-                        out.write(chunk)
-            except Unreachable as error:
-                outage.wait(error)
-                continue
-            if digest.hexdigest() != artifact.sha256:
-                raise HkdError(
-                    "damaged_download",
-                    f"{artifact.name} does not match its SHA-256. Download {job_id} again.",
-                )
-            return file
-
 
 def _path(*parts: str) -> str:
     if any(part in ("", ".", "..") for part in parts):
@@ -356,11 +316,3 @@ def _given(**query: Any) -> dict[str, Any]:
 def _label(path: Path) -> str:
     name = path.resolve().name if path.name in ("", "..") else path.name
     return "".join(filter(str.isprintable, name))[:200] or "upload"
-
-
-def _counted(chunks: Iterable[bytes], size: int, progress: OnBytes) -> Iterator[bytes]:
-    sent = 0
-    for chunk in chunks:
-        yield chunk
-        sent += len(chunk)
-        progress(sent, size)

@@ -35,6 +35,8 @@ class Settings(ClientSettings):
     """Of a worker's disk, for each project's stored teacher outputs."""
     copies_bytes: int = Field(100 * GB, ge=0)
     """Of a worker's disk, for copies of what it has fetched from a bucket."""
+    students_bytes: int = Field(500_000_000, gt=0)
+    """Of the ONNX files that one API process keeps loaded for predictions."""
     lease_seconds: float = Field(15, gt=0)
     """How long a silent worker keeps its task."""
     renew_seconds: float = Field(3, gt=0)

@@ -127,7 +127,7 @@ class Storage:
 
         def download(key: str) -> None:
             with (folder / key.rpartition("/")[2]).open("wb") as file:
-                for chunk in self._chunks(key):
+                for chunk in self.chunks(key):
                     heed()
                     file.write(chunk)
 
@@ -166,7 +166,7 @@ class Storage:
     def _sizes(self, prefix: str) -> dict[str, int]:
         return {it["path"]: it["size"] for batch in self._objects.list(prefix) for it in batch}
 
-    def _chunks(self, key: str) -> Iterator[bytes]:
+    def chunks(self, key: str) -> Iterator[bytes]:
         """A generator, so that the reader's own full disk is not taken for the storage's."""
         with _reaching():
             yield from self._objects.get(key)

@@ -16,6 +16,7 @@ from hkd_api import (
     keys,
     metrics,
     models,
+    predict,
     problems,
     projects,
     webhooks,
@@ -24,6 +25,7 @@ from hkd_api import (
 from hkd_api.callers import authenticate
 from hkd_api.dependencies import refuse_unknown_parameters
 from hkd_api.streams import Streams
+from hkd_api.students import Students
 from hkd_store.store import Store
 
 RESOURCES = (
@@ -32,6 +34,7 @@ RESOURCES = (
     jobs,
     events,
     artifacts,
+    predict,
     catalogue,
     webhooks,
     projects,
@@ -58,6 +61,7 @@ def create_app(store: Store, key: str) -> FastAPI:
         generate_unique_id_function=lambda route: route.name,
     )
     app.state.store, app.state.key, app.state.streams = store, key, Streams(store)
+    app.state.students = Students(store)
     problems.install(app)
     app.include_router(health.router)
     guards = [Depends(authenticate), Depends(refuse_unknown_parameters)]

@@ -5,9 +5,12 @@ from importlib.util import find_spec
 from hkd.errors import HkdError
 
 _STORE = ("alembic", "botocore", "celery", "obstore", "sqlalchemy", "structlog")
+_PREDICT = ("numpy", "onnxruntime", "PIL")
+_API = ("cachetools", "fastapi", "prometheus_client", "standardwebhooks", "uvicorn")
 _MODULES = {
+    "predict": _PREDICT,
     "store": _STORE,
-    "api": (*_STORE, "fastapi", "prometheus_client", "standardwebhooks", "uvicorn"),
+    "api": (*_STORE, *_PREDICT, *_API),
     "worker": (*_STORE, "onnxruntime", "onnxscript", "ptwt", "pyarrow", "timm", "torch"),
 }
 

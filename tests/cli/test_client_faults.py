@@ -136,20 +136,38 @@ def test_waiting_raises_unless_the_job_succeeds(scripted, last, code):
     assert caught.value.code == code
 
 
-def test_a_dropped_download_is_fetched_again(scripted, tmp_path):
+@pytest.mark.parametrize("rest", [Reply(b"ole", 206), Reply(b"whole")], ids=["range", "ignored"])
+def test_a_dropped_download_goes_on_where_it_stopped(scripted, tmp_path, rest):
     scripted.script["GET /jobs/job_1/artifacts"] = listed(a=b"whole")
-    scripted.script["GET /jobs/job_1/artifacts/a"] = [Reply(b"wh", missing=3), Reply(b"whole")]
+    scripted.script["GET /jobs/job_1/artifacts/a"] = [Reply(b"wh", missing=3), rest]
     (file,) = Client().download("job_1", tmp_path / "out")
     assert file.read_bytes() == b"whole"
     assert list((tmp_path / "out").iterdir()) == [file]
+    assert scripted.headers("GET /jobs/job_1/artifacts/a", "Range") == [None, "bytes=2-"]
+
+
+@pytest.mark.parametrize(("start", "again"), [(b"wh", []), (b"\0\0", [None])])
+def test_a_later_download_fetches_only_what_is_missing_or_damaged(scripted, tmp_path, start, again):
+    (tmp_path / "kept").write_bytes(b"same")
+    (tmp_path / ".b.0123456789abcdef.part").write_bytes(b"of another job")
+    scripted.script["GET /jobs/job_1/artifacts"] = listed(kept=b"same", a=b"first", b=b"whole")
+    scripted.script["GET /jobs/job_1/artifacts/a"] = [Reply(b"first"), None]
+    replies = [Reply(start, missing=3), Reply(b"ole", 206), Reply(b"whole")]
+    scripted.script["GET /jobs/job_1/artifacts/b"] = replies
+    with pytest.raises(Unreachable):
+        Client(patience=0).download("job_1", tmp_path)
+    Client(patience=0).download("job_1", tmp_path)
+    saved = {file.name: file.read_bytes() for file in tmp_path.iterdir()}
+    assert saved == {"kept": b"same", "a": b"first", "b": b"whole"}
+    assert scripted.headers("GET /jobs/job_1/artifacts/b", "Range") == [None, "bytes=2-", *again]
 
 
 @pytest.mark.parametrize(("name", "cause"), [("b", "SHA-256"), ("../b", "file name")])
-def test_a_bad_download_leaves_the_folder_as_it_was(scripted, tmp_path, name, cause):
+def test_a_bad_download_replaces_no_file(scripted, tmp_path, name, cause):
     (tmp_path / "a").write_bytes(b"old")
     scripted.script["GET /jobs/job_1/artifacts"] = listed(a=b"new", **{name: b"right"})
     scripted.script["GET /jobs/job_1/artifacts/a"] = [Reply(b"new")]
     scripted.script["GET /jobs/job_1/artifacts/b"] = [Reply(b"wrong")]
     with pytest.raises(HkdError, match=cause):
         Client().download("job_1", tmp_path)
-    assert {file.name: file.read_bytes() for file in tmp_path.iterdir()} == {"a": b"old"}
+    assert {file.name: file.read_bytes() for file in tmp_path.glob("[!.]*")} == {"a": b"old"}

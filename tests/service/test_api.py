@@ -89,7 +89,7 @@ def test_the_api_and_the_supervisor_import_no_torch(settings):
     script = """
 import sys
 import hkd_api.server
-assert not {"numpy", "hkd_core", "hkd_worker"} & set(sys.modules)
+assert not {"numpy", "onnxruntime", "PIL", "hkd_core", "hkd_worker"} & set(sys.modules)
 import hkd.cli.embedded, hkd_worker.local, hkd_worker.main, hkd_worker.child
 assert not {"torch", "timm"} & set(sys.modules)
 """
