@@ -20,6 +20,7 @@ from hkd.spelling import tidy
 Side = Annotated[int, Field(ge=8, le=2048)]
 Share = Annotated[float, Field(gt=0, le=1)]
 Name = Annotated[str, Field(min_length=1, max_length=200, pattern=r"^[^\x00-\x1f]*$")]
+Priority = Annotated[int, Field(ge=-100, le=100)]
 Fit = Literal["crop", "stretch", "pad"]
 MetricName = Literal["top1", "balanced_accuracy", "macro_f1"]
 Format = Literal["onnx", "torchscript", "safetensors"]
@@ -128,21 +129,21 @@ class Export(Section):
     """`student.safetensors` is always written: later jobs start from it."""
 
 
-_SHORT = BeforeValidator(lambda value: {"name": value} if isinstance(value, str) else value)
+SHORT = BeforeValidator(lambda value: {"name": value} if isinstance(value, str) else value)
 
 
 class JobSpec(Section):
     """A string is short for `{"name": ...}` in `teacher`, `student` and `method`."""
 
     dataset: Name
-    teacher: Annotated[TeacherSpec | None, _SHORT] = None
-    student: Annotated[StudentSpec, _SHORT]
-    method: Annotated[MethodSpec, Field(discriminator="name"), _SHORT] = SfkdSpec()
+    teacher: Annotated[TeacherSpec | None, SHORT] = None
+    student: Annotated[StudentSpec, SHORT]
+    method: Annotated[MethodSpec, Field(discriminator="name"), SHORT] = SfkdSpec()
     training: Training = Training()
     export: Export = Export()
     baseline: bool = False
     """Also train the student alone, for as many steps, and report its score."""
-    priority: Annotated[int, Field(ge=-100, le=100)] = 0
+    priority: Priority = 0
     """Among a project's queued jobs, the highest starts first. It stops no running job."""
 
     @model_validator(mode="after")
@@ -169,21 +170,22 @@ def parse_spec(fields: Any) -> JobSpec:
         raise InvalidInput("invalid_spec", explain(error.errors())) from None
 
 
-def explain(errors: Iterable[Mapping[str, Any]]) -> str:
+def explain(errors: Iterable[Mapping[str, Any]], root: type[Section] = JobSpec) -> str:
     """Pydantic's errors as sentences that begin with the field, as the user wrote it."""
-    return " ".join(_sentence(error) for error in list(errors)[:10])
+    return " ".join(_sentence(error, root) for error in list(errors)[:10])
 
 
-def _sentence(error: Mapping[str, Any]) -> str:
+def _sentence(error: Mapping[str, Any], root: type[Section]) -> str:
     steps = list(error["loc"][1:] if error["loc"][:1] == ("body",) else error["loc"])
     shown = [
         str(step)
         for before, step in zip([None, *steps], steps, strict=False)
-        if step not in ("number", "pair") and not (before == "method" and step in METHODS)
+        if step not in ("number", "pair")
+        and not ((before == "method" or isinstance(before, int)) and step in METHODS)
     ]
     field = ".".join(shown)
     match error["type"]:
-        case "extra_forbidden" if known := _fields_beside(steps):
+        case "extra_forbidden" if known := _fields_beside(steps, root):
             hint = suggestion(str(steps[-1]), known)
             cause = f"there is no such field.{hint} Known here: {', '.join(known)}"
         case "extra_forbidden":
@@ -203,10 +205,10 @@ def _sentence(error: Mapping[str, Any]) -> str:
     return f"{field}: {cause}." if field else f"{cause}."
 
 
-def _fields_beside(steps: list[Any]) -> list[str]:
-    """The fields of the part of a job spec that `steps` ends in."""
-    section: Any = JobSpec
-    for step in steps[:-1]:
+def _fields_beside(steps: list[Any], root: type[Section]) -> list[str]:
+    """The fields of the part of a spec that `steps` ends in."""
+    section: Any = root
+    for step in (step for step in steps[:-1] if not isinstance(step, int)):
         if step in METHODS:
             section = METHODS[step]
         elif step in section.model_fields:
