@@ -144,6 +144,8 @@ class Result(Resource):
     teacher: Score | None = None
     student: Score
     baseline: Score | None = None
+    validation: float | None = None
+    """The shipped weights' score on `val`, in `metric`."""
     gain: Gain | None = None
     paper: PaperProtocol | None = None
     files: list[ShippedFile] = []
@@ -165,7 +167,7 @@ class Progress(Resource):
 
 
 class Wait(Resource):
-    reason: Literal["dataset", "model", "project_limit", "no_worker", "devices", "turn"]
+    reason: Literal["dataset", "model", "project_limit", "no_worker", "devices", "sweep", "turn"]
     message: str
 
 
@@ -180,6 +182,8 @@ class Job(Resource):
     progress: Progress = Progress()
     attempt: int = 0
     spec: JobSpec
+    sweep: str | None = None
+    """The sweep that it is part of."""
     result: Result | None = None
     error: Failure | None = None
     created_at: datetime

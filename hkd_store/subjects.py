@@ -1,4 +1,4 @@
-"""Finding and locking datasets, models and jobs."""
+"""Finding and locking datasets, models, sweeps and jobs."""
 
 import re
 from typing import TypeVar
@@ -6,7 +6,16 @@ from typing import TypeVar
 from sqlalchemy.orm import Session
 
 from hkd.errors import NotFound
-from hkd_store.tables import DatasetRow, JobRow, Kind, ModelRow, ProjectRow, Subject, TaskRow
+from hkd_store.tables import (
+    DatasetRow,
+    JobRow,
+    Kind,
+    ModelRow,
+    ProjectRow,
+    Subject,
+    SweepRow,
+    TaskRow,
+)
 
 Row = TypeVar("Row", bound=Subject)
 
@@ -14,6 +23,7 @@ ID = r"^[a-z]+_[0-9a-f]+$"
 _TABLES: dict[Kind, type[Subject]] = {
     "ingest": DatasetRow,
     "check_model": ModelRow,
+    "screen": SweepRow,
     "train": JobRow,
 }
 

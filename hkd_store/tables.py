@@ -29,7 +29,7 @@ from hkd.team import DeliveryStatus
 
 DEFAULT_PROJECT = "default"
 
-Kind = Literal["ingest", "check_model", "train"]
+Kind = Literal["ingest", "check_model", "screen", "train"]
 Lane = Literal["light", "training"]
 TaskState = Literal["waiting", "queued", "running", "paused", "succeeded", "failed", "cancelled"]
 Outcome = Literal["succeeded", "failed", "cancelled", "crashed"]
@@ -142,7 +142,7 @@ class TaskRow(Table):
     project: Mapped[str] = mapped_column(ForeignKey("projects.id"))
     kind: Mapped[Kind]
     subject: Mapped[str]
-    """The id of the dataset, model or job."""
+    """The id of the dataset, model, sweep or job."""
     lane: Mapped[Lane]
     scope: Mapped[str]
     """Empty for any worker's work, or the one embedded worker that may claim it."""
@@ -202,7 +202,7 @@ class FolderRow(Table):
 
 
 class Subject(Table):
-    """What datasets, models and jobs have in common. A lookup by id has to name the project."""
+    """What the subjects of tasks have in common. A lookup by id has to name the project."""
 
     __abstract__ = True
     noun: ClassVar[str]
@@ -244,11 +244,33 @@ class ModelRow(Subject):
     weights_info: Mapped[Document]
 
 
+class SweepRow(Subject):
+    """Its task measures the students and adds the jobs. Its folder has the teacher's outputs."""
+
+    __tablename__ = "sweeps"
+    __table_args__ = (UniqueConstraint("project", "idempotency_key"),)
+    noun = "sweep"
+
+    idempotency_key: Mapped[str | None]
+    request: Mapped[Document]
+    places: Mapped[int]
+    """That it holds in the project's queue, until its jobs take them."""
+    screening: Mapped[Document | None]
+    footprints: Mapped[Document] = mapped_column(default=dict)
+    """By job."""
+    outputs: Mapped[Document] = mapped_column(default=dict)
+    """The bytes of each file in its folder."""
+    cancelled: Mapped[bool] = mapped_column(default=False)
+    screened_at: Mapped[datetime | None]
+    """When its task ended, in any way."""
+
+
 class JobRow(Subject):
     __tablename__ = "jobs"
     __table_args__ = (
         Index(None, "project", "status", "id"),
         Index(None, "project", "dataset_id", "id"),
+        Index(None, "project", "sweep"),
         UniqueConstraint("project", "idempotency_key"),
     )
     noun = "job"
@@ -277,6 +299,11 @@ class JobRow(Subject):
     """Numbers the events. A global serial would commit out of order, and streams would skip."""
     progress_event: Mapped[int | None]
     """The status event that told only of progress, and that the next one replaces."""
+    sweep: Mapped[str | None]
+    curve: Mapped[list[Document] | None]
+    """In a sweep: the `share` of its epochs and the `score` of each new best on `val`."""
+    stopped: Mapped[str | None]
+    """Why its sweep stopped it."""
     started_at: Mapped[datetime | None]
     finished_at: Mapped[datetime | None]
 
