@@ -41,6 +41,10 @@ def publish(
     result.warnings = findings(result, cast.task, labels, cast.users_models if made else [])
     if cast.spec.training.recipe == "paper":
         result.paper = protocol(cast, cast.task.headline(student.score), finish)
+    elif cast.split == "val":
+        result.validation = cast.task.headline(student.score)
+    else:
+        result.validation = finish.kept_score
     taught = teacher.predictions if teacher else None
     report = Report(
         result=result,

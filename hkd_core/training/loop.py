@@ -23,6 +23,8 @@ class Finish(NamedTuple):
     best_score: float
     best_epoch: int
     parts: int
+    kept_score: float | None
+    """Of the weights that the learner is left with. An older checkpoint does not say."""
 
 
 class Loop:
@@ -41,6 +43,7 @@ class Loop:
         self.meter = Meter(course.batches.size, self.team)
         self.best_score, self.best_step = -math.inf, 0
         self.best_weights: dict[str, Any] = {}
+        self.kept_score: float | None = None
         self.validating = False
 
     def run(self, interlude: Callable[[], None]) -> Finish:
@@ -63,7 +66,7 @@ class Loop:
         self.lesson.eval()
         self.forecast.end(course.phase)
         best = self.best_score, self._epoch(self.best_step)
-        return Finish(schedule.step, self._epoch(schedule.step), *best, self.parts)
+        return Finish(schedule.step, self._epoch(schedule.step), *best, self.parts, self.kept_score)
 
     def _train(self, interlude: Callable[[], None]) -> None:
         course, lesson, schedule = self.course, self.lesson, self.schedule
@@ -137,6 +140,7 @@ class Loop:
         if course.keeps_last or headline >= best - error:
             weights = network.state_dict()
             self.best_weights = {key: value.to("cpu", copy=True) for key, value in weights.items()}
+            self.kept_score = headline
         scores = {f"{course.watches}_top1": score.top1, f"{course.watches}_{task.metric}": headline}
         self._report("epoch", self.meter.read_epoch() | scores)
 
@@ -156,6 +160,7 @@ class Loop:
         state = {
             "schedule": self.schedule.state_dict(),
             "best": (self.best_score, self.best_step, self.best_weights),
+            "kept score": self.kept_score,
             "validating": self.validating,
         }
         if self.schedule.ended and not self.validating:
@@ -172,7 +177,7 @@ class Loop:
     def _restore(self, state: dict[str, Any]) -> None:
         self.schedule.load_state_dict(state["schedule"])
         self.best_score, self.best_step, self.best_weights = state["best"]
-        self.validating = state["validating"]
+        self.kept_score, self.validating = state.get("kept score"), state["validating"]
         if self.validating or not self.schedule.ended:
             own, random = state["devices"][self.team.rank]
             state["lesson"].update(own)
