@@ -17,6 +17,7 @@ from hkd.packing import PackedFolder
 from hkd.predictions import TOP, OnnxFormat, Prediction, Predictions, read_image
 from hkd.resources import Artifact, Dataset, Event, Job, JobStatus, Metric, Model, Page
 from hkd.spec import JobSpec, parse_spec
+from hkd.sweeps import Sweep, SweepSpec, parse_sweep
 from hkd.team import (
     KEY_PREFIX,
     Delivery,
@@ -30,7 +31,7 @@ from hkd.team import (
 )
 from hkd.transfers import OnBytes, download, upload
 
-Work = TypeVar("Work", Dataset, Model, Job)
+Work = TypeVar("Work", Dataset, Model, Job, Sweep)
 
 FINISHED = ("ready", "succeeded", "failed", "cancelled")
 # An idle event stream carries a comment every 15 seconds.
@@ -158,7 +159,7 @@ class Client:
         timeout: float | None = None,
         progress: Callable[[Work], None] | None = None,
     ) -> Work:
-        """The dataset, model or job once it is ready or has succeeded. Raises if it does not."""
+        """The dataset, model, job or sweep once it is ready or has succeeded. Raises if not."""
         path = _path(f"{type(work).__name__.lower()}s", work.id)
         start = time.monotonic()
         while work.status not in FINISHED:
@@ -236,6 +237,33 @@ class Client:
         path, query = _path("jobs", job_id, "predict"), _given(top=top, format=format)
         options = {"params": query, "content": read_image(image)}
         return self._service.send_patiently(Predictions, "POST", path, **options).predictions
+
+    def submit_sweep(
+        self,
+        spec: SweepSpec | Mapping[str, Any] | None = None,
+        *,
+        idempotency_key: str | None = None,
+        **fields: Any,
+    ) -> Sweep:
+        """As `submit`, but `student` and `method` may be lists, and there may be a `budget`."""
+        given = spec.model_dump() if isinstance(spec, SweepSpec) else spec or {}
+        body = parse_sweep({**given, **fields}).model_dump(mode="json")
+        headers = {"Idempotency-Key": idempotency_key or uuid.uuid4().hex}
+        return self._service.send_patiently(Sweep, "POST", "/sweeps", json=body, headers=headers)
+
+    def sweep(self, sweep_id: str) -> Sweep:
+        return self._service.send_patiently(Sweep, "GET", _path("sweeps", sweep_id))
+
+    def sweeps(self) -> Iterator[Sweep]:
+        return self._items(Sweep, "/sweeps", most=100)
+
+    def cancel_sweep(self, sweep_id: str) -> Sweep:
+        """Its jobs that have succeeded stay."""
+        return self._service.send(Sweep, "POST", _path("sweeps", sweep_id, "cancel"))
+
+    def delete_sweep(self, sweep_id: str) -> None:
+        """With its jobs, the best one included."""
+        self._delete(_path("sweeps", sweep_id))
 
     def create_webhook(self, url: str) -> NewWebhook:
         return self._service.send(NewWebhook, "POST", "/webhooks", json={"url": url})

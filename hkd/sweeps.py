@@ -51,6 +51,20 @@ class Budget(Section):
     max_latency_ms: Bound | None = None
     """On the CPU of the worker that measures the students, which `hardware` names."""
 
+    def excess(self, megabytes: float = 0, gmacs: float = 0, latency_ms: float = 0) -> str | None:
+        """A sentence for each limit that is passed."""
+        figures = [
+            (megabytes, "MB", "max_megabytes"),
+            (gmacs, "GMACs", "max_gmacs"),
+            (latency_ms, "ms", "max_latency_ms"),
+        ]
+        sentences = [
+            f"It takes {figure:.4g} {unit}, and {field} is {most:g}."
+            for figure, unit, field in figures
+            if (most := getattr(self, field)) is not None and figure > most
+        ]
+        return " ".join(sentences) or None
+
 
 class SweepSpec(Section):
     """A job spec in which `student` and `method` may be lists. Each pair of them is a job."""
@@ -144,6 +158,10 @@ class Entry(Footprint):
     note: str | None = None
     """Why it was stopped, failed or is over the budget."""
 
+    @property
+    def can_win(self) -> bool:
+        return self.status == "succeeded" and self.within_budget
+
 
 class Dropped(Resource):
     """A student that was not trained."""
@@ -153,6 +171,14 @@ class Dropped(Resource):
     megabytes: float | None = None
     gmacs: float | None = None
     latency_ms: float | None = None
+
+
+class Screening(Resource):
+    """What came of measuring a sweep's students, beside their footprints."""
+
+    file: str
+    hardware: str
+    dropped: list[Dropped]
 
 
 class Sweep(Resource):

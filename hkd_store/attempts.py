@@ -31,6 +31,7 @@ class Start:
     plan: Document | None
     checkpoints: list[str]
     """Latest first."""
+    sweep: str | None
 
 
 def start(store: Store, lease: Lease) -> Start:
@@ -38,12 +39,15 @@ def start(store: Store, lease: Lease) -> Start:
         job = session.get_one(JobRow, lease.key)
         spec = parse_spec(job.spec)
         named = inputs.gather(session, lease.project, spec)
-    weights = {
+    folder, digest = str(named.dataset.folder), str(named.dataset.digest)
+    return Start(spec, folder, digest, weights_of(named), job.plan, job.checkpoints, job.sweep)
+
+
+def weights_of(named: inputs.Inputs) -> dict[str, tuple[str, str]]:
+    return {
         id: (str(row.folder), folders.WEIGHTS if isinstance(row, ModelRow) else STUDENT_WEIGHTS)
         for id, row in named.weights.items()
     }
-    dataset = named.dataset
-    return Start(spec, str(dataset.folder), str(dataset.digest), weights, job.plan, job.checkpoints)
 
 
 def record(store: Store, lease: Lease, reports: Iterable[Report]) -> None:

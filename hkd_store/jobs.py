@@ -9,7 +9,7 @@ from hkd.spec import JobSpec, parse_spec
 from hkd_store import events, folders, inputs, pages, pretrained, quotas, subjects, tasks, workers
 from hkd_store.events import show_job
 from hkd_store.store import Store
-from hkd_store.tables import JobRow, new_id
+from hkd_store.tables import JobRow, Subject, new_id
 
 # The rest of a row can be far larger: it names each of the student's classes.
 _FIELDS = [name for name in Job.model_fields if hasattr(JobRow, name)]
@@ -22,45 +22,64 @@ def submit(store: Store, project: str, spec: JobSpec, idempotency_key: str | Non
         same_key = select(JobRow).filter_by(project=project, idempotency_key=idempotency_key)
         if idempotency_key is not None and (earlier := session.scalar(same_key)):
             if parse_spec(earlier.request).model_dump() != spec.model_dump():
-                raise Conflict(
-                    "idempotency_key_reused",
-                    f"Idempotency-Key: it was used for {earlier.id}, which has another spec. "
-                    "Use a new key for a new job.",
-                )
+                raise key_reused(earlier)
             return show_job(session, earlier)
         named = inputs.gather(session, project, spec)
-        resolved = named.resolve(spec)
-        _admit(store, session, project, resolved)
-        id = new_id("job")
-        task = tasks.add(
-            session,
-            project,
-            "train",
-            id,
-            store.scope,
-            named.task_ids,
-            priority=spec.priority,
-            devices=spec.training.devices,
-        )
-        job = JobRow(
-            project=project,
-            id=id,
-            task_id=task.id,
-            status="queued",
-            dataset_id=spec.dataset,
-            idempotency_key=idempotency_key,
-            request=spec.model_dump(mode="json", exclude_unset=True),
-            spec=resolved.model_dump(mode="json"),
-        )
-        session.add(job)
-        session.flush()
-        return events.add_status(session, job)
+        admit(store, session, project, named.resolve(spec))
+        return add(session, store.scope, spec, named, idempotency_key=idempotency_key)
 
 
-def _admit(store: Store, session: Session, project: str, spec: JobSpec) -> None:
-    for field, name in pretrained.needed_by(spec).items():
-        pretrained.check_allowed(name, field, store.settings.allowed_weights)
-    quotas.check_queue(session, project)
+def key_reused(earlier: Subject) -> Conflict:
+    return Conflict(
+        "idempotency_key_reused",
+        f"Idempotency-Key: it was used for {earlier.id}, which has another spec. "
+        f"Use a new key for a new {earlier.noun}.",
+    )
+
+
+def add(
+    session: Session,
+    scope: str,
+    spec: JobSpec,
+    named: inputs.Inputs,
+    *,
+    idempotency_key: str | None = None,
+    sweep: str | None = None,
+    held: bool = False,
+) -> Job:
+    """A job that has been admitted."""
+    id, project = new_id("job"), named.dataset.project
+    task = tasks.add(
+        session,
+        project,
+        "train",
+        id,
+        scope,
+        named.task_ids,
+        priority=spec.priority,
+        devices=spec.training.devices,
+        held=held,
+    )
+    job = JobRow(
+        project=project,
+        id=id,
+        task_id=task.id,
+        status="queued",
+        dataset_id=spec.dataset,
+        idempotency_key=idempotency_key,
+        request=spec.model_dump(mode="json", exclude_unset=True),
+        spec=named.resolve(spec).model_dump(mode="json"),
+        sweep=sweep,
+    )
+    session.add(job)
+    session.flush()
+    return events.add_status(session, job)
+
+
+def admit(store: Store, session: Session, project: str, spec: JobSpec, places: int = 1) -> None:
+    """Refuse what the operator does not allow, or the project has no room for."""
+    pretrained.check_job(spec, store.settings.allowed_weights)
+    quotas.check_queue(session, project, places)
     quotas.check_storage(session, project, "job", more=1)
     devices = spec.training.devices
     # No other worker will ever join an embedded service.
@@ -126,7 +145,7 @@ def resume(store: Store, project: str, id: str) -> Job:
         if task.state == "succeeded":
             raise _finished(job, "resume")
         if task.state in ("paused", "failed", "cancelled"):
-            _admit(store, session, project, parse_spec(job.spec))
+            admit(store, session, project, parse_spec(job.spec))
             try:
                 tasks.resume(session, task, job, store.scope)
             except NotFound as error:
@@ -155,14 +174,18 @@ def _finished(job: JobRow, action: str) -> Conflict:
 
 def delete(store: Store, project: str, id: str) -> None:
     with store.database.write() as session:
-        job, task = subjects.find_locked(session, JobRow, project, id)
-        if task.state in tasks.LIVE:
-            raise Conflict(
-                "job_not_finished", f"id: {id} is {job.status}. POST /jobs/{id}/cancel first."
-            )
-        tasks.delete_with_subject(session, task, job)
-        folders.drop(session, job.folder, *job.checkpoints)
+        remove(session, project, id)
     folders.collect(store)
+
+
+def remove(session: Session, project: str, id: str) -> None:
+    job, task = subjects.find_locked(session, JobRow, project, id)
+    if task.state in tasks.LIVE:
+        raise Conflict(
+            "job_not_finished", f"id: {id} is {job.status}. POST /jobs/{id}/cancel first."
+        )
+    tasks.delete_with_subject(session, task, job)
+    folders.drop(session, job.folder, *job.checkpoints)
 
 
 def artifacts(store: Store, project: str, id: str) -> list[Artifact]:

@@ -44,6 +44,11 @@ def needed_by(spec: JobSpec) -> dict[str, str]:
     }
 
 
+def check_job(spec: JobSpec, allowed: Sequence[str]) -> None:
+    for field, name in needed_by(spec).items():
+        check_allowed(name, field, allowed)
+
+
 def check_allowed(name: str, field: str, allowed: Sequence[str]) -> None:
     if not any(fnmatchcase(name, pattern) for pattern in allowed):
         raise InvalidInput(

@@ -74,7 +74,7 @@ def _show(store: Store, session: Session, row: ProjectRow) -> Project:
         max_stored_bytes=row.max_stored_bytes,
         import_roots=_roots(store, row),
         running_jobs=quotas.count_jobs(session, row.id, "running"),
-        queued_jobs=quotas.count_jobs(session, row.id, "queued"),
+        queued_jobs=quotas.count_queued(session, row.id),
         stored_bytes=quotas.stored_bytes(session, row.id),
         created_at=row.created_at,
     )

@@ -7,7 +7,7 @@ from hkd.errors import TooLarge, TooMany
 from hkd.resources import JobStatus
 from hkd_store import subjects
 from hkd_store.store import Store
-from hkd_store.tables import FolderRow, JobRow, ProjectRow
+from hkd_store.tables import FolderRow, JobRow, ProjectRow, SweepRow
 
 
 def count_jobs(session: Session, project: str, status: JobStatus) -> int:
@@ -27,14 +27,28 @@ def may_run_more(session: Session, project: ProjectRow) -> bool:
     return most is None or count_jobs(session, project.id, "running") < most
 
 
-def check_queue(session: Session, project: str) -> None:
+def count_queued(session: Session, project: str) -> int:
+    """With the places that sweeps hold for the jobs that they are about to add."""
+    places = select(func.sum(SweepRow.places)).filter_by(project=project)
+    return count_jobs(session, project, "queued") + int(session.scalar(places) or 0)
+
+
+def check_queue(session: Session, project: str, more: int = 1) -> None:
     most = session.get_one(ProjectRow, project).max_queued_jobs
-    if most is not None and count_jobs(session, project, "queued") >= most:
+    if most is None or (room := most - count_queued(session, project)) >= more:
+        return
+    if more > 1:
         raise TooMany(
             "queue_full",
-            f"job: the project {project} is at its limit of {most:,} queued. Wait for a job to "
-            "start, cancel one, or ask the operator to raise max_queued_jobs.",
+            f"sweep: it has up to {more} jobs, and the project {project} has room for "
+            f"{max(room, 0)} more in its queue. Name fewer students or methods, wait for jobs to "
+            "start, or ask the operator to raise max_queued_jobs.",
         )
+    raise TooMany(
+        "queue_full",
+        f"job: the project {project} is at its limit of {most:,} queued. Wait for a job to "
+        "start, cancel one, or ask the operator to raise max_queued_jobs.",
+    )
 
 
 def check_storage(session: Session, project: str, field: str, more: int = 0) -> None:

@@ -12,7 +12,7 @@ from sqlalchemy.orm import Session
 from hkd.errors import Conflict, HkdError, listing
 from hkd.resources import Failure
 from hkd.spec import parse_spec
-from hkd_store import deliveries, events, folders, inputs, subjects
+from hkd_store import deliveries, events, folders, inputs, lineup, subjects
 from hkd_store.tables import (
     DatasetRow,
     DependencyRow,
@@ -22,12 +22,18 @@ from hkd_store.tables import (
     ModelRow,
     Outcome,
     Subject,
+    SweepRow,
     TallyRow,
     TaskRow,
     now,
 )
 
-LANES: dict[Kind, Lane] = {"ingest": "light", "check_model": "light", "train": "training"}
+LANES: dict[Kind, Lane] = {
+    "ingest": "light",
+    "check_model": "light",
+    "screen": "training",
+    "train": "training",
+}
 LIVE = ("waiting", "queued", "running", "paused")
 
 
@@ -41,7 +47,9 @@ def add(
     *,
     priority: int = 0,
     devices: int = 1,
+    held: bool = False,
 ) -> TaskRow:
+    """One that is `held` waits until its sweep queues it."""
     task = TaskRow(
         project=project,
         kind=kind,
@@ -55,7 +63,7 @@ def add(
     session.add(task)
     session.flush()
     _depend(session, task, needs)
-    if not _is_blocked(session, task):
+    if not held and not _is_blocked(session, task):
         enqueue(task)
     return task
 
@@ -69,6 +77,7 @@ def pause(session: Session, task: TaskRow, job: JobRow) -> None:
     task.state, task.claimable_at, task.worker = "paused", None, None
     job.status, job.pausing = "paused", False
     events.add_status(session, job)
+    _advance_sweep(session, job)
 
 
 def resume(session: Session, task: TaskRow, job: JobRow, scope: str) -> None:
@@ -88,6 +97,9 @@ def succeed(session: Session, task: TaskRow) -> None:
     for dependant in _waiting_for(session, task):
         if dependant.state == "paused" or _is_blocked(session, dependant):
             continue
+        if dependant.kind == "screen":
+            enqueue(dependant)
+            continue
         job = session.get_one(JobRow, (dependant.project, dependant.subject))
         try:
             _release(session, dependant, job)
@@ -106,7 +118,7 @@ def fail(session: Session, task: TaskRow, failure: Failure) -> None:
 
 def cancel(session: Session, task: TaskRow) -> None:
     """Takes effect at once: a worker that runs the task finds its lease gone, and stops."""
-    if task.kind == "train":
+    if task.kind in ("screen", "train"):
         _end(session, task, "cancelled")
     else:
         message = "The command that sent it was interrupted. Send it again."
@@ -176,7 +188,16 @@ def _end(
         subject.status, subject.pausing, subject.finished_at = state, False, now()
         subject.progress = subject.progress | {"eta_seconds": None}
         deliveries.announce(session, task.project, events.add_status(session, subject))
+        _advance_sweep(session, subject)
+    elif isinstance(subject, SweepRow):
+        subject.places, subject.cancelled, subject.screened_at = 0, state == "cancelled", now()
     return subject
+
+
+def _advance_sweep(session: Session, job: JobRow) -> None:
+    for other, task in lineup.advance(session, job.project, job.sweep) if job.sweep else ():
+        enqueue(task)
+        events.add_status(session, other)
 
 
 def _is_blocked(session: Session, task: TaskRow) -> bool:

@@ -7,7 +7,7 @@ from sqlalchemy.orm import Session
 
 from hkd.resources import Wait
 from hkd_store import quotas, workers
-from hkd_store.tables import DependencyRow, ProjectRow, TaskRow
+from hkd_store.tables import DependencyRow, JobRow, ProjectRow, TaskRow
 
 
 def explain(session: Session, task_ids: Collection[int]) -> dict[int, Wait]:
@@ -35,6 +35,8 @@ def explain(session: Session, task_ids: Collection[int]) -> dict[int, Wait]:
                 message=f"{needed.subject} has yet to be read."
                 + ("" if needed.scope in offered else " No worker is running."),
             )
+        if task.state == "waiting" and (sweep := _sweep_of(session, task)):
+            return Wait(reason="sweep", message=f"Another job of {sweep} prepares the teacher.")
         if task.scope not in offered:
             return Wait(reason="no_worker", message="No worker is running.")
         if task.devices > offered[task.scope]:
@@ -52,3 +54,7 @@ def explain(session: Session, task_ids: Collection[int]) -> dict[int, Wait]:
         return Wait(reason="turn", message="It is waiting for its turn on a worker.")
 
     return {task.id: wait_of(task) for task in tasks}
+
+
+def _sweep_of(session: Session, task: TaskRow) -> str | None:
+    return session.scalar(select(JobRow.sweep).filter_by(task_id=task.id))

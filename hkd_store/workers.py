@@ -40,6 +40,10 @@ def alive(store: Store) -> list[Worker]:
     return [Worker.model_validate(vars(row) | {"running": running[row.name]}) for row in rows]
 
 
+def count(session: Session, scope: str) -> int:
+    return session.scalars(select(func.count()).where(_ALIVE, WorkerRow.scope == scope)).one()
+
+
 def most_devices(session: Session) -> dict[str, int]:
     """Of any one worker, in each scope that has one."""
     query = select(WorkerRow.scope, func.max(WorkerRow.devices)).where(_ALIVE)

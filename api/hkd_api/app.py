@@ -19,6 +19,7 @@ from hkd_api import (
     predict,
     problems,
     projects,
+    sweeps,
     webhooks,
     workers,
 )
@@ -32,6 +33,7 @@ RESOURCES = (
     datasets,
     models,
     jobs,
+    sweeps,
     events,
     artifacts,
     predict,

@@ -52,10 +52,10 @@ def run_job(spec, dataset, weights, out, host):
     # A call has the report stored at once.
     host.load_plan()
     time.sleep(EXPORT_SECONDS)
-    return _export(learnt.encode(), out)
+    return export(learnt.encode(), out)
 
 
-def _export(learnt, out):
+def export(learnt, out):
     info = json.dumps({"version": 1, "architecture": "test_resnet", "classes": ["a", "b"]})
     tensor = {"dtype": "U8", "shape": [len(learnt)], "data_offsets": [0, len(learnt)]}
     header = json.dumps({"__metadata__": {"hkd": info}, "learnt": tensor}).encode()

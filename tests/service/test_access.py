@@ -13,8 +13,9 @@ import structlog
 from hkd.errors import InvalidInput
 from hkd.sources import parse_source
 from hkd.spec import JobSpec
+from hkd.sweeps import SweepSpec, parse_sweep
 from hkd_api import callers
-from hkd_store import attempts, jobs, leases, models, webhooks
+from hkd_store import attempts, jobs, leases, models, sweeps, webhooks
 from hkd_store.logs import configure_logs
 from tests.support.store import (
     SUMMARY,
@@ -55,8 +56,10 @@ def owned(api, store, dead_port):
     model = models.add(store, "owner", None, WEIGHTS, uploaded(store, "owner")).id
     check = leases.claim(store, "light", "test")
     models.publish(store, check, staged(store, check), WEIGHTS)
+    sweep = sweeps.submit(store, "owner", parse_sweep(spec_for(dataset))).id
+    sweeps.cancel(store, "owner", sweep)
     made = {"datasets": dataset, "models": model, "jobs": job, "webhooks": webhook}
-    return made | {"keys": key, "projects": "owner"}
+    return made | {"keys": key, "projects": "owner", "sweeps": sweep}
 
 
 def test_no_route_serves_a_stranger_or_another_project(api, store, owned, refusal):
@@ -100,7 +103,8 @@ def test_a_project_reuses_nothing_of_anothers(api, store, owned, refusal):
         *((role, kind) for role in ("teacher", "student") for kind in ("model", "job")),
     ]:
         spec = spec_for(dataset) | {field: owned[f"{kind}s"]}
-        refusal(api.post("/jobs", json=spec, headers=other), 404, f"{kind}_not_found")
+        for route in ("/jobs", "/sweeps"):
+            refusal(api.post(route, json=spec, headers=other), 404, f"{kind}_not_found")
 
     for data, key in ((owned["datasets"], key_of(store, "owner")), (dataset, other)):
         headers = key | {"Idempotency-Key": "once"}
@@ -239,7 +243,8 @@ def test_a_models_name_is_never_a_path_or_a_repository(api, store, refusal):
         assert response.json().get("code") in (None, "weights_not_allowed")
 
 
-def test_every_number_text_and_list_of_a_spec_is_bounded(settings):
+@pytest.mark.parametrize("spec", [JobSpec, SweepSpec])
+def test_every_number_text_and_list_of_a_spec_is_bounded(settings, spec):
     def walk(schema, path):
         if isinstance(schema, list):
             schema = dict(enumerate(schema))
@@ -255,6 +260,6 @@ def test_every_number_text_and_list_of_a_spec_is_bounded(settings):
         for key, part in schema.items():
             yield from walk(part, f"{path}/{key}")
 
-    found = dict(walk(JobSpec.model_json_schema(), ""))
+    found = dict(walk(spec.model_json_schema(), ""))
     assert "/properties/priority" in found
     assert [path for path, is_bounded in found.items() if not is_bounded] == []

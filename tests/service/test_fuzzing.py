@@ -7,8 +7,18 @@ import sys
 
 import pytest
 
-from hkd_store import models, webhooks
-from tests.support.store import PROJECT, WEIGHTS, claim_job, finish, ready_dataset, submit, uploaded
+from hkd.sweeps import parse_sweep
+from hkd_store import models, sweeps, webhooks
+from tests.support.store import (
+    PROJECT,
+    WEIGHTS,
+    claim_job,
+    finish,
+    ready_dataset,
+    spec_for,
+    submit,
+    uploaded,
+)
 
 
 # Postgres refuses text and numbers that SQLite takes.
@@ -21,13 +31,18 @@ def test_no_request_is_answered_with_a_server_error(api, store, dead_port, tmp_p
     store.settings.webhook_hosts = [f"127.0.0.1:{dead_port}"]
     ids = {
         "jobs": job,
+        "sweeps": sweeps.submit(store, PROJECT, parse_sweep(spec_for(dataset))).id,
         "datasets": dataset,
         "models": models.add(store, PROJECT, None, WEIGHTS, uploaded(store)).id,
         "webhooks": webhooks.add(store, PROJECT, f"http://127.0.0.1:{dead_port}").id,
     }
     # With no real names, most requests would end at the same 404 or 422.
     real = {f"^GET /{resource}/": {"path.id": id} for resource, id in ids.items()} | {
-        "^POST /jobs$": {"body.dataset": dataset, "body.student": "resnet18", "body.teacher": job},
+        "^POST /(jobs|sweeps)$": {
+            "body.dataset": dataset,
+            "body.student": "resnet18",
+            "body.teacher": job,
+        },
         "^POST /models$": {"query.architecture": "resnet18"},
         # Or it would set a limit of 0 on its own project.
         "^PATCH /projects/": {"path.name": "other"},

@@ -21,7 +21,7 @@ from PIL import Image
 from hkd import Client
 from hkd_worker.worker import PATIENCE
 from tests.support.images import write_folder, zip_bytes, zip_of
-from tests.support.servers import wait_for
+from tests.support.servers import execute, wait_for
 from tests.support.stack import HKD, environment, service
 from tests.support.store import CLASSES, spec_for, stored_folders
 
@@ -276,3 +276,29 @@ def test_an_embedded_service_reuses_the_home_and_runs_only_its_own_work(
     assert any(line.startswith("Reusing") for line in lines)
     assert embedded_stack.http.get(f"/jobs/{job}").json()["status"] == "cancelled"
     assert list(embedded_stack.home.glob("scratch/embedded-*")) == []
+
+
+def test_a_sweep_measures_what_its_job_then_ships(postgres_stack, trained_on):
+    stack, parent = postgres_stack, trained_on(postgres_stack)
+    with Client(stack.url, stack.key) as client:
+        sweep = client.submit_sweep(
+            dataset=parent["spec"]["dataset"],
+            teacher=parent["id"],
+            student=[{"name": name, "pretrained": False} for name in ("resnet18", "test_resnet")],
+            method="kd",
+            budget={"max_gmacs": 0.02},
+            training=TRAINING | {"epochs": 3},
+            export=ONNX,
+        )
+        sweep = client.wait(sweep)
+        [entry], [dropped] = sweep.leaderboard, sweep.dropped
+        sizes = {file.name: file.bytes for file in client.artifacts(sweep.best)}
+        job = client.job(sweep.best)
+    # ResNet18 is known for 1.81 GMACs at 224 px.
+    assert dropped.gmacs == pytest.approx(1.81 * (32 / 224) ** 2, rel=0.01)
+    assert (entry.student, entry.pareto, job.result.split) == ("test_resnet", True, "val")
+    assert entry.score == job.result.student.top1
+    [[footprints]] = execute(stack.env["HKD_DATABASE_URL"], "SELECT footprints FROM sweeps")
+    assert footprints[job.id]["megabytes"] * 1e6 == pytest.approx(sizes[sweep.file], rel=0.01)
+    # Where a worker looks for them, to pass them on to other machines.
+    assert list(stack.home.glob("cache/default/outputs/*/*.logits"))

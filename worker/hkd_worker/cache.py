@@ -13,9 +13,13 @@ def folder(store: Store, project: str) -> Path:
     return path
 
 
+def outputs(store: Store, project: str, digest: str) -> Path:
+    return folder(store, project) / "outputs" / digest
+
+
 def remove_orphans(store: Store) -> None:
     """Teachers' outputs lie under their dataset's digest, and go with the last such dataset."""
-    for outputs in list(store.settings.cache.glob("*/outputs/*/")):
-        if not datasets.has_digest(store, outputs.parents[1].name, outputs.name):
+    for shelf in list(store.settings.cache.glob("*/outputs/*/")):
+        if not datasets.has_digest(store, shelf.parents[1].name, shelf.name):
             # Another worker on this home may be removing it too.
-            shutil.rmtree(outputs, ignore_errors=True)
+            shutil.rmtree(shelf, ignore_errors=True)

@@ -16,6 +16,7 @@ from hkd.limits import Limits
 from hkd.resources import Failure, WeightsInfo
 from hkd.sources import Source
 from hkd.spec import JobSpec
+from hkd.sweeps import Budget
 from hkd_core.faults import Died, is_disk_full
 
 ALIVE = b"."
@@ -38,6 +39,16 @@ class CheckModel:
 
 
 @dataclass(frozen=True)
+class Screen:
+    specs: list[JobSpec]
+    """One for each student."""
+    classes: list[str]
+    weights: dict[str, Path]
+    budget: Budget
+    scratch: Path
+
+
+@dataclass(frozen=True)
 class Train:
     spec: JobSpec
     dataset: Path
@@ -48,7 +59,7 @@ class Train:
     cache_bytes: int
 
 
-Order = Ingest | CheckModel | Train
+Order = Ingest | CheckModel | Screen | Train
 
 
 @dataclass(frozen=True)

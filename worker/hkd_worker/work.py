@@ -14,6 +14,7 @@ from hkd_store.tables import Document, Kind
 from hkd_worker import cache
 from hkd_worker.attempt import Attempt
 from hkd_worker.orders import OUT_OF_MEMORY, CheckModel, Ingest, Interrupted, Order, Train
+from hkd_worker.sweeping import Measuring, Membership
 
 
 class Work(Protocol):
@@ -84,10 +85,15 @@ class Training:
             cache.folder(attempt.store, attempt.lease.project),
             attempt.store.settings.cache_bytes,
         )
+        self._member = Membership(attempt, start.sweep, start.digest) if start.sweep else None
+        if self._member:
+            self._member.take_outputs()
 
     def record(self, reports: list[attempts.Report]) -> None:
         shown = [self._attempt.for_users(it) if isinstance(it, str) else it for it in reports]
         self._attempt.do(attempts.record, shown)
+        if self._member:
+            self._member.note_scores(reports)
 
     def load_plan(self) -> Document | None:
         return self._plan
@@ -148,6 +154,8 @@ class Training:
         files = _named_files(self.order.out)
         artifacts = [_describe(file) for _, file in files]
         student = read_info(self.order.out / attempts.STUDENT_WEIGHTS)
+        if self._member:
+            self._member.pass_outputs_on()
         with self._attempt.stored("artifacts", files) as folder:
             self._attempt.do(attempts.publish, folder, artifacts, result, student)
 
@@ -160,7 +168,12 @@ class Training:
         return self._verified.get(folder)
 
 
-WORK: dict[Kind, type[Work]] = {"ingest": Ingestion, "check_model": ModelCheck, "train": Training}
+WORK: dict[Kind, type[Work]] = {
+    "ingest": Ingestion,
+    "check_model": ModelCheck,
+    "screen": Measuring,
+    "train": Training,
+}
 
 
 def _named_files(folder: Path) -> list[tuple[str, Path]]:
