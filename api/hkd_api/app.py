@@ -4,6 +4,7 @@ from importlib.metadata import version
 from typing import Any
 
 from fastapi import Depends, FastAPI
+from fastapi_offline import FastAPIOffline
 
 from hkd_api import (
     artifacts,
@@ -25,6 +26,7 @@ from hkd_api import (
 )
 from hkd_api.callers import authenticate
 from hkd_api.dependencies import refuse_unknown_parameters
+from hkd_api.docs import INTRODUCTION
 from hkd_api.streams import Streams
 from hkd_api.students import Students
 from hkd_store.store import Store
@@ -53,11 +55,14 @@ def create_app(store: Store, key: str) -> FastAPI:
         "4XX": {"description": "Refused", "content": content},
         "5XX": {"description": "Failed", "content": content},
     }
-    app = FastAPI(
+    app = FastAPIOffline(
         title="hkd",
         summary="Knowledge distillation as a service.",
         version=version("hkd"),
+        description=INTRODUCTION,
         redoc_url=None,
+        static_url="/docs/static",
+        swagger_ui_parameters={"tryItOutEnabled": True, "validatorUrl": None},
         responses=errors,
         lifespan=lambda _: courier.delivering(store),
         generate_unique_id_function=lambda route: route.name,

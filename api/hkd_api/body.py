@@ -33,10 +33,10 @@ BINARY = {"application/octet-stream": {"schema": {"type": "string", "format": "b
 Fields = TypeVar("Fields", bound=BaseModel)
 
 
-def takes(fields: type[BaseModel]) -> dict[str, Any]:
+def takes(fields: type[BaseModel], **example: Any) -> dict[str, Any]:
     """For `openapi_extra`: FastAPI does not know of a body that `Body` reads."""
-    content = {"application/json": {"schema": fields.model_json_schema()}}
-    return {"requestBody": {"required": True, "content": content}}
+    body = {"schema": fields.model_json_schema()} | ({"example": example} if example else {})
+    return {"requestBody": {"required": True, "content": {"application/json": body}}}
 
 
 class Body:

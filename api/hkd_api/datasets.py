@@ -22,7 +22,8 @@ class Import(Section):
     """`cifar10`, `cifar100`, a Hugging Face dataset id, or a folder or bucket that is allowed."""
 
 
-_BODIES = BINARY | {"application/json": {"schema": Import.model_json_schema()}}
+_IMPORT = {"schema": Import.model_json_schema(), "example": {"source": "cifar10"}}
+_BODIES = BINARY | {"application/json": _IMPORT}
 
 
 @router.post(

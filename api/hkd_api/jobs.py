@@ -9,20 +9,13 @@ from hkd.resources import Job, JobStatus, Page
 from hkd.spec import Name, parse_spec
 from hkd_api.body import Body
 from hkd_api.dependencies import After, Limit, Project, TheStore
+from hkd_api.docs import JOB_EXAMPLES
 from hkd_api.reads import read
 from hkd_store import jobs
 
 router = APIRouter(prefix="/jobs", tags=["jobs"])
 
-_SPEC = {
-    "schema": {"$ref": "#/components/schemas/JobSpec"},
-    "example": {
-        "teacher": "convnext_tiny.fb_in1k",
-        "student": "mobilenetv2_100",
-        "method": "sfkd",
-        "dataset": "ds_...",
-    },
-}
+_SPEC = {"schema": {"$ref": "#/components/schemas/JobSpec"}, "examples": JOB_EXAMPLES}
 
 
 @router.post(

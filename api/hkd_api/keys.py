@@ -13,7 +13,7 @@ from hkd_store import keys
 router = APIRouter(prefix="/keys", tags=["administration"], dependencies=ADMINISTRATOR)
 
 
-@router.post("", status_code=201, openapi_extra=takes(KeyRequest))
+@router.post("", status_code=201, openapi_extra=takes(KeyRequest, name="ana", project="vision"))
 async def create_key(store: TheStore, request: Request, response: Response) -> NewKey:
     """Only this answer holds the key."""
     response.headers["Cache-Control"] = "no-store"

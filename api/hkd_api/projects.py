@@ -35,7 +35,7 @@ def get_project(store: TheStore, caller: TheCaller, name: str) -> Project:
     "/{name}",
     tags=["administration"],
     dependencies=ADMINISTRATOR,
-    openapi_extra=takes(ProjectSettings),
+    openapi_extra=takes(ProjectSettings, max_running_jobs=2),
 )
 async def set_project(
     store: TheStore, name: ProjectName, request: Request, afterwards: BackgroundTasks

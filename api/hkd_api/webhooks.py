@@ -12,7 +12,9 @@ from hkd_store import webhooks
 router = APIRouter(prefix="/webhooks", tags=["webhooks"])
 
 
-@router.post("", status_code=201, openapi_extra=takes(WebhookRequest))
+@router.post(
+    "", status_code=201, openapi_extra=takes(WebhookRequest, url="http://127.0.0.1:9000/hkd")
+)
 async def create_webhook(
     store: TheStore, project: Project, request: Request, response: Response
 ) -> NewWebhook:

@@ -6,9 +6,17 @@ from hkd.errors import HkdError
 
 _STORE = ("alembic", "botocore", "celery", "obstore", "sqlalchemy", "structlog")
 _PREDICT = ("numpy", "onnxruntime", "PIL")
-_API = ("cachetools", "fastapi", "prometheus_client", "standardwebhooks", "uvicorn")
+_API = (
+    "cachetools",
+    "fastapi",
+    "fastapi_offline",
+    "prometheus_client",
+    "standardwebhooks",
+    "uvicorn",
+)
 _MODULES = {
     "predict": _PREDICT,
+    "tensorboard": ("tensorboardX",),
     "store": _STORE,
     "api": (*_STORE, *_PREDICT, *_API),
     "worker": (*_STORE, "onnxruntime", "onnxscript", "ptwt", "pyarrow", "timm", "torch"),
