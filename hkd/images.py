@@ -1,5 +1,6 @@
 """Image files to pictures, in one way for ingestion, training and prediction."""
 
+import re
 from functools import lru_cache
 from io import BytesIO
 
@@ -11,6 +12,14 @@ from hkd.limits import DEFAULT_LIMITS, Limits
 
 # Pillow opens many more, among them EPS, which it hands to Ghostscript to be run.
 FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF", "PPM", "AVIF", "JPEG2000")
+IMAGE_SUFFIX = re.compile(
+    r"\.(jpe?g|jpe|jfif|png|webp|bmp|gif|tiff?|p[bgpn]m|avif|jp2|j2k)$", re.IGNORECASE
+)
+IMAGE_MAGIC = re.compile(
+    rb"\xff\xd8\xff|\x89PNG|RIFF....WEBP|BM....\0\0\0\0|GIF8[79]a|II[*+]\0|MM\0[*+]|P[1-6]\s+[#\d]"
+    rb"|....ftypavi[fs]|....jP  |\xff\x4f\xff\x51",
+    re.DOTALL,
+)
 
 _UPRIGHT = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,

@@ -28,7 +28,7 @@ class PackedFolder:
         self.size = len(_END)
         self.hidden: set[str] = set()
         """Names that begin with a dot, such as `.git` and `.env`: they are not sent."""
-        for _, name, size in self._files():
+        for _, name, size in self.files():
             self.size += _header_bytes(name, size) + size + len(_padding(size))
         if self.size == len(_END):
             raise InvalidInput(
@@ -51,12 +51,13 @@ class PackedFolder:
         yield bytes(chunk) + _END
 
     def _pieces(self) -> Iterator[bytes]:
-        for path, name, size in self._files():
+        for path, name, size in self.files():
             yield _header(name, size)
             yield from read_chunks(path, size)
             yield _padding(size)
 
-    def _files(self) -> Iterator[tuple[str, str, int]]:
+    def files(self) -> Iterator[tuple[str, str, int]]:
+        """The path of each, its name within the folder and its size."""
         return self._walk(self.folder, "", (self.folder.resolve(),))
 
     def _walk(
@@ -109,7 +110,7 @@ def _status(file: str) -> os.stat_result:
 
 
 def _unreadable(path: Path, cause: str) -> InvalidInput:
-    return InvalidInput("unreadable_file", f"{path} cannot be sent: {cause}. Mend or remove it.")
+    return InvalidInput("unreadable_file", f"{path} cannot be read: {cause}. Mend or remove it.")
 
 
 def _header(name: str, size: int) -> bytes:

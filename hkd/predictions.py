@@ -1,5 +1,6 @@
 """What a prediction takes and gives, in the service and on a device."""
 
+import os
 from pathlib import Path
 from typing import Literal
 
@@ -10,6 +11,9 @@ OnnxFormat = Literal["onnx", "int8"]
 ONNX_FILES: dict[OnnxFormat, str] = {"onnx": "student.onnx", "int8": "student.int8.onnx"}
 """Unless one is asked for, the first that exists is used."""
 TOP = 5
+_CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+# One image gives more threads too little to do.
+THREADS = min(4, _CORES or 1)
 # The service's limits, which leave room for the photos of a 64-megapixel camera.
 IMAGE_BYTES = 50_000_000
 IMAGE_PIXELS = 70_000_000

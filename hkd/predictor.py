@@ -9,15 +9,14 @@ from hkd.errors import InvalidInput
 from hkd.images import decode
 from hkd.latency import open_onnx
 from hkd.limits import DEFAULT_LIMITS, Limits
-from hkd.predictions import TOP, Prediction
+from hkd.predictions import THREADS, TOP, Prediction
 from hkd.preprocess import Preprocess
 
 
 class Predictor:
     """Threads may share one."""
 
-    def __init__(self, file: str | Path, threads: int = 0) -> None:
-        """With 0 `threads`, onnxruntime takes one for each core."""
+    def __init__(self, file: str | Path, threads: int = THREADS) -> None:
         try:
             self.session = open_onnx(Path(file), threads)
             metadata = self.session.get_modelmeta().custom_metadata_map
@@ -35,9 +34,11 @@ class Predictor:
         return np.ascontiguousarray(picture.transpose(2, 0, 1)[None], np.float32) / np.float32(255)
 
     def predict(
-        self, image: bytes, top: int = TOP, limits: Limits = DEFAULT_LIMITS
+        self, image: str | Path | bytes, top: int = TOP, limits: Limits = DEFAULT_LIMITS
     ) -> list[Prediction]:
-        """The `top` likeliest classes of an image file, best first."""
+        """The `top` likeliest classes of an image file or its bytes, best first."""
+        if not isinstance(image, bytes):
+            image = Path(image).read_bytes()
         (logits,) = self.session.run(["logits"], {"images": self.pixels(image, limits)})[0]
         scores = np.exp(logits.astype(np.float64) - logits.max())
         scores /= scores.sum()

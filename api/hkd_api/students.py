@@ -1,7 +1,6 @@
 """The students that this process has loaded, and the threads that load and run them."""
 
 import asyncio
-import os
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -21,7 +20,6 @@ if TYPE_CHECKING:
 
 # Each has threads and buffers of its own, however small its file.
 MOST_LOADED = 16
-THREADS_EACH = min(4, os.cpu_count() or 1)
 
 # Apart from each other and from the API's other threads, so that only predictions wait for
 # predictions, and a loaded student waits for no load. Few, since each may hold a large picture.
@@ -81,4 +79,4 @@ class Students:
                     f"The stored {file.name} does not match its SHA-256. The operator should "
                     "restore it from a backup; otherwise submit the job again.",
                 )
-            return Predictor(copy, THREADS_EACH)
+            return Predictor(copy)

@@ -12,6 +12,7 @@ import typer
 
 from hkd.cli import (
     datasets,
+    device,
     distill,
     jobs,
     keys,
@@ -34,6 +35,8 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 app.command()(distill.distill)
+app.command()(device.predict)
+app.command()(device.bench)
 app.command()(models.architectures)
 app.command()(service.serve)
 app.command()(service.worker)

@@ -1,10 +1,12 @@
 """Options that several commands take."""
 
+from pathlib import Path
 from typing import Annotated
 
 import typer
 
 JsonOption = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
+CsvOption = Annotated[Path | None, typer.Option(metavar="FILE", help="Save the result as CSV.")]
 
 
 def passed_on(context: typer.Context) -> bool:

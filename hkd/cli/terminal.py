@@ -32,12 +32,15 @@ def warn(message: str, console: Console = err) -> None:
     console.print(plain(f"Warning: {message}", "yellow"))
 
 
-def print_json(value: BaseModel | Sequence[BaseModel] | dict[str, Any]) -> None:
+def print_json(
+    value: BaseModel | Sequence[BaseModel] | dict[str, Any] | list[dict[str, Any]],
+) -> None:
     """In ASCII, which every encoding holds and no terminal obeys."""
     # The standard library indents in pure Python. A dict may hold a file's name that is not UTF-8.
+    first = value[0] if isinstance(value, list) and value else value
     text = (
         json.dumps(value, indent=2)
-        if isinstance(value, dict)
+        if isinstance(first, dict)
         else to_json(value, indent=2).decode()
     )
     print(re.sub(r"[^\0-~]+", lambda found: json.dumps(found[0])[1:-1], text))

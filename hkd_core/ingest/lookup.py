@@ -6,10 +6,10 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from hkd.classes import name_key
+from hkd.images import IMAGE_SUFFIX
 from hkd.resources import SplitName
 from hkd_core.ingest.classes import fold, tidy
 from hkd_core.ingest.ledger import Ledger, shared_depth
-from hkd_core.ingest.scan import IMAGE_SUFFIX
 from hkd_core.ingest.split_names import innermost_split
 
 _CANDIDATES = 16

@@ -6,23 +6,16 @@ from itertools import chain
 from pathlib import Path
 
 from hkd.errors import TooLarge
+from hkd.images import IMAGE_MAGIC, IMAGE_SUFFIX
 from hkd.limits import Limits
 from hkd_core.ingest.entries import Entry, Tally, entries
 from hkd_core.ingest.notes import Notes, printable
 from hkd_core.ingest.shards import Sample
 from hkd_core.ingest.split_names import split_mentioned
 
-IMAGE_SUFFIX = re.compile(
-    r"\.(jpe?g|jpe|jfif|png|webp|bmp|gif|tiff?|p[bgpn]m|avif|jp2|j2k)$", re.IGNORECASE
-)
 # Each image file is held in memory whole.
 MAX_IMAGE_BYTES = 1 << 30
 
-_IMAGE_MAGIC = re.compile(
-    rb"\xff\xd8\xff|\x89PNG|RIFF....WEBP|BM....\0\0\0\0|GIF8[79]a|II[*+]\0|MM\0[*+]|P[1-6]\s+[#\d]"
-    rb"|....ftypavi[fs]|....jP  |\xff\x4f\xff\x51",
-    re.DOTALL,
-)
 _TABLE = re.compile(r"\.(csv|tsv|jsonl|ndjson)$|(^|/)labels?\.(txt|json)$", re.IGNORECASE)
 _PAPERWORK = re.compile(
     r"\.(txt|md|rst|ya?ml|cff)$|(^|/)(licen[cs]e|readme|copying|notice)[^/]*$", re.IGNORECASE
@@ -52,7 +45,7 @@ class Scan:
             chunks = entry.chunks()
             head = next(chunks, b"")
             content = chain([head], chunks)
-            if _IMAGE_MAGIC.match(head):
+            if IMAGE_MAGIC.match(head):
                 yield Sample(entry.path, _whole(entry, content))
             elif head.startswith(b"PAR1"):
                 yield from self._parquet(entry.path, content, rows)

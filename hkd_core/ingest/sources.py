@@ -8,10 +8,10 @@ from itertools import islice
 from pathlib import Path, PurePosixPath
 
 from hkd.errors import InvalidInput, TooLarge, listing
+from hkd.images import IMAGE_SUFFIX
 from hkd.limits import Limits
 from hkd.sources import BucketSource, FolderSource, HubSource, Source
 from hkd_core.ingest.notes import printable
-from hkd_core.ingest.scan import IMAGE_SUFFIX
 from hkd_core.ingest.split_names import split_mentioned
 
 _CONNECTIONS = 8

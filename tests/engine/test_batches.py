@@ -8,15 +8,17 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import Image
 
+from hkd.predictor import Predictor
 from hkd.preprocess import Preprocess
 from hkd.spec import Training
 from hkd_core.data import pictures
-from hkd_core.data.batches import load
+from hkd_core.data.batches import load, to_input
 from hkd_core.data.dataset import Dataset
 from hkd_core.data.feed import Feed
 from hkd_core.data.order import Order
 from hkd_core.ingest import ingest
 from tests.support.engine import CLASSES
+from tests.support.students import colour_student
 
 SIZE = (32, 32)
 STRONG = {"randaugment": 9, "mixup": 0.8, "cutmix": 1, "erase": 0.5}
@@ -54,6 +56,15 @@ def test_a_batch_depends_on_seed_and_step_alone(dataset, tmp_path):
     assert not torch.equal(batches("c", 1)[8].images[0], in_order[8].images[0])
     assert in_order[8].targets.sum(dim=1).tolist() == pytest.approx([1] * 6 + [0] * 2)
     assert (in_order[8].targets % 1).any()
+
+
+@pytest.mark.parametrize("fit", ["crop", "stretch", "pad"])
+def test_a_prediction_sees_the_very_pixels_that_were_scored(ramps, tmp_path, fit):
+    feed = feed_of(ramps, tmp_path, fit, (16, 24))
+    (tmp_path / "student.onnx").write_bytes(colour_student(preprocess=feed.preprocess))
+    pixels = Predictor(tmp_path / "student.onnx").pixels(feed.dataset.split("val").read(0))
+    scored = to_input(feed.scoring("val", (16, 24)).take([0]), torch.device("cpu"))
+    assert torch.equal(torch.from_numpy(pixels), scored)
 
 
 def test_teacher_and_student_see_the_same_crop(ramps, tmp_path):

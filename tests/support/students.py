@@ -21,9 +21,9 @@ colours (float[batch, 3, 16, 16] images) => (float[batch, 3] logits) <float ten 
 }"""
 
 
-def colour_student(classes=COLOURS):
+def colour_student(classes=COLOURS, preprocess=None):
     model = onnx.parser.parse_model(_GRAPH)
-    preprocess = Preprocess.of(classes, (16, 16), "crop")
+    preprocess = preprocess or Preprocess.of(classes, (16, 16), "crop")
     onnx.helper.set_model_props(model, {"preprocess": preprocess.model_dump_json()})
     return model.SerializeToString()
 
