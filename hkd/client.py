@@ -11,11 +11,12 @@ from urllib.parse import quote
 import httpx
 from httpx_sse import EventSource
 
+from hkd.catalogue import Architecture
 from hkd.connection import Answer, Connection, Unreachable
 from hkd.errors import Conflict, HkdError, InvalidInput, TooLarge
 from hkd.packing import PackedFolder
 from hkd.predictions import TOP, OnnxFormat, Prediction, Predictions, read_image
-from hkd.resources import Artifact, Dataset, Event, Job, JobStatus, Metric, Model, Page
+from hkd.resources import Artifact, Dataset, Event, Job, JobStatus, MethodInfo, Metric, Model, Page
 from hkd.spec import JobSpec, parse_spec
 from hkd.sweeps import Sweep, SweepSpec, parse_sweep
 from hkd.team import (
@@ -153,6 +154,13 @@ class Client:
     def artifacts(self, job_id: str) -> list[Artifact]:
         return list(self._items(Artifact, _path("jobs", job_id, "artifacts")))
 
+    def architectures(self, query: str = "") -> Iterator[Architecture]:
+        """timm's, whose name or family contains `query`."""
+        return self._items(Architecture, "/architectures", most=10_000, q=query)
+
+    def methods(self) -> list[MethodInfo]:
+        return list(self._items(MethodInfo, "/methods"))
+
     def wait(
         self,
         work: Work,
@@ -179,7 +187,7 @@ class Client:
 
     def events(self, job_id: str, after: int = 0) -> Iterator[Event]:
         """The job's events with a `seq` above `after`, each once, until the job ends."""
-        outage = self._service.outage()
+        outage, has_ended = self._service.outage(), False
         while True:
             try:
                 for event in self._read_events(job_id, after):
@@ -190,11 +198,11 @@ class Client:
             except Unreachable as error:
                 outage.wait(error)
                 continue
-            # A clean end with no last status: a service shutting down, or `after` was the last.
-            if self.job(job_id).status in FINISHED:
-                yield from self._read_events(job_id, after)
+            if has_ended:
                 return
-            time.sleep(0.5)
+            # A clean end with no last status: a service shutting down, or `after` was the last.
+            if not (has_ended := self.job(job_id).status in FINISHED):
+                time.sleep(0.5)
 
     def cancel(self, job_id: str) -> Job:
         return self._service.send(Job, "POST", _path("jobs", job_id, "cancel"))

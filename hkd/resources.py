@@ -215,6 +215,13 @@ class Event(Resource):
     type: Literal["status", "metric", "log"]
     data: dict[str, Any]
 
+    @property
+    def content(self) -> Job | Metric | str:
+        """`data` as what it is: a status's job, a metric, or a line of the log."""
+        if self.type == "log":
+            return str(self.data["message"])
+        return (Job if self.type == "status" else Metric).model_validate(self.data)
+
 
 class Artifact(Resource):
     name: str

@@ -1,7 +1,5 @@
 """`hkd distill`: from a folder of images to a downloaded student."""
 
-import shlex
-from contextlib import suppress
 from pathlib import Path
 from tempfile import TemporaryFile
 from typing import Annotated
@@ -11,14 +9,13 @@ import typer
 from hkd.cli import summary
 from hkd.cli.connect import connect, is_embedded
 from hkd.cli.data import DataArgument, locate, prepare
+from hkd.cli.fate import follow, if_interrupted
 from hkd.cli.options import JsonOption
 from hkd.cli.spec_file import gather
 from hkd.cli.terminal import note, warn
-from hkd.cli.watch import watch
 from hkd.client import Client
-from hkd.connection import Unreachable
 from hkd.defaults import resolve
-from hkd.errors import Conflict, InvalidInput, no_student
+from hkd.errors import InvalidInput, no_student
 from hkd.method_specs import METHODS
 from hkd.resources import Dataset, Job, WeightsInfo
 from hkd.spec import JobSpec, parse_spec
@@ -60,17 +57,12 @@ def distill(
     with connect(trains=True) as client:
         if ids:
             _check_with_weights(client, spec, ids)
-        dataset = prepare(client, located)
-        _print_dataset(dataset)
-        job = client.submit(spec, dataset=dataset.id)
-        try:
-            _print_plan(job)
-            job = watch(client, job)
-            files = client.download(job.id, out)
-        except (KeyboardInterrupt, Unreachable, OSError):
-            for line in _fate(client, job, out).splitlines():
-                note(line)
-            raise
+        with if_interrupted("No job was submitted."):
+            dataset = prepare(client, located)
+            _print_dataset(dataset)
+        with if_interrupted("The job may have been submitted. To find out: hkd jobs"):
+            job = client.submit(spec, dataset=dataset.id)
+        job, files = follow(client, job, out, ours=is_embedded(), introduce=_print_plan)
     summary.print_outcome(job, files, as_json)
 
 
@@ -119,20 +111,3 @@ def _print_plan(job: Job) -> None:
     note(f"Augmentation: {summary.augmentation(job.spec)}")
     if job.spec.training.augment.flip:
         note("If a mirror image can have another label, use --set training.augment.flip=false")
-
-
-def _fate(client: Client, job: Job, out: Path) -> str:
-    """What becomes of a job that this command stops following."""
-    arguments = f"{job.id} --out {shlex.quote(str(out))}"
-    way_back = f"To get its files: hkd jobs watch {arguments}"
-    if not is_embedded():
-        return f"{job.id} was left to run. To stop it: hkd jobs cancel {job.id}\n{way_back}"
-    # Now, or it might still succeed before the service has stopped.
-    with suppress(Conflict):
-        client.cancel(job.id)
-    if client.job(job.id).status == "succeeded":
-        return f"{job.id} has finished. {way_back}"
-    return (
-        f"{job.id} is cancelled, as its service ends with this command. "
-        f"To go on from its last checkpoint: hkd jobs resume {arguments}"
-    )

@@ -1,5 +1,6 @@
 """`hkd jobs`."""
 
+import shlex
 from itertools import islice
 from pathlib import Path
 from typing import Annotated
@@ -8,11 +9,12 @@ import typer
 
 from hkd.cli import summary
 from hkd.cli.connect import connect, is_embedded
-from hkd.cli.options import JsonOption, passed_on
-from hkd.cli.terminal import moment, note, print_fields, print_json, print_table
-from hkd.cli.watch import watch
-from hkd.client import Client
-from hkd.resources import Job, JobStatus
+from hkd.cli.extras import require
+from hkd.cli.fate import follow
+from hkd.cli.options import CsvOption, JsonOption, passed_on
+from hkd.cli.terminal import moment, note, print_fields, print_json, print_table, warn
+from hkd.metric_files import value_names, write_csv, write_tensorboard
+from hkd.resources import Job, JobStatus, Metric
 
 app = typer.Typer(help="List, follow, pause, resume, cancel, download and delete jobs.")
 
@@ -54,26 +56,34 @@ def show(job_id: JobId, as_json: JsonOption = False) -> None:
 def watch_job(job_id: JobId, out: ThenOut = None, as_json: JsonOption = False) -> None:
     """Follow a job until it ends. Ctrl-C leaves it running."""
     with connect() as client:
-        _follow(client, client.job(job_id), out, as_json)
+        summary.print_outcome(*follow(client, client.job(job_id), out), as_json)
 
 
 @app.command()
-def metrics(job_id: JobId, as_json: JsonOption = False) -> None:
-    """Show each epoch's losses and scores. --json has the steps too."""
+def metrics(
+    job_id: JobId,
+    csv: CsvOption = None,
+    tensorboard: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Save them for TensorBoard, in DIR/JOB.")
+    ] = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Show each epoch's losses and scores. --json, --csv and --tensorboard have the steps too."""
+    if tensorboard:
+        require("tensorboard")
     with connect() as client:
         measured = list(client.metrics(job_id))
+    if (csv or tensorboard) and not measured:
+        warn(f"{job_id} has no metrics yet.")
+    if csv:
+        write_csv(measured, csv)
+        note(f"Saved {csv.absolute()}")
+    if tensorboard and write_tensorboard(measured, tensorboard / job_id):
+        note(f"To see them: tensorboard --logdir {shlex.quote(str(tensorboard))}")
     if as_json:
         print_json(measured)
-        return
-    epochs = [metric for metric in measured if metric.kind == "epoch"]
-    names = list(dict.fromkeys(name for metric in epochs for name in metric.values))
-    print_table(
-        ["phase", "epoch", *names],
-        (
-            [m.phase, m.epoch, *(f"{m.values[n]:.4g}" if n in m.values else None for n in names)]
-            for m in epochs
-        ),
-    )
+    elif not (csv or tensorboard):
+        _print_epochs([metric for metric in measured if metric.kind == "epoch"])
 
 
 @app.command()
@@ -97,10 +107,12 @@ def resume(job_id: JobId, out: ThenOut = None, as_json: JsonOption = False) -> N
     With --out, or with no HKD_URL, this follows the job to its end.
     """
     with connect(trains=True) as client:
+        # A job that is live already has a worker of another service.
+        ours = is_embedded() and client.job(job_id).status not in ("queued", "running")
         job = client.resume(job_id)
         # An embedded service would cancel the job on its way out.
         if out or is_embedded():
-            _follow(client, job, out, as_json)
+            summary.print_outcome(*follow(client, job, out, ours=ours), as_json)
         else:
             _print_change(job, as_json)
 
@@ -129,9 +141,15 @@ def delete(job_id: JobId, as_json: JsonOption = False) -> None:
     summary.print_deleted(job_id, as_json)
 
 
-def _follow(client: Client, job: Job, out: Path | None, as_json: bool) -> None:
-    job = watch(client, job)
-    summary.print_outcome(job, client.download(job.id, out) if out else [], as_json)
+def _print_epochs(epochs: list[Metric]) -> None:
+    names = value_names(epochs)
+    print_table(
+        ["phase", "epoch", *names],
+        (
+            [m.phase, m.epoch, *(f"{m.values[n]:.4g}" if n in m.values else None for n in names)]
+            for m in epochs
+        ),
+    )
 
 
 def _print_change(job: Job, as_json: bool) -> None:

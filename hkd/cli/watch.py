@@ -11,17 +11,18 @@ def watch(client: Client, job: Job) -> Job:
     values: dict[Phase | None, dict[str, float]] = {}
     with Stages() as stages:
         for event in client.events(job.id):
-            if event.type == "log":
-                note(event.data["message"])
-            elif event.type == "metric":
-                metric = Metric.model_validate(event.data)
+            content = event.content
+            if isinstance(content, str):
+                note(content)
+            elif isinstance(content, Metric):
+                metric = content
                 values.setdefault(metric.phase, {}).update(metric.values)
                 # The status is up to a second behind.
                 known = job.progress if job.phase == metric.phase else Progress()
                 progress = known.model_copy(update={"epoch": metric.epoch, "step": metric.step})
                 _show(stages, job, metric.phase, progress, values, metric.kind == "epoch")
             else:
-                job = Job.model_validate(event.data)
+                job = content
                 if job.status == "running" and job.phase:
                     _show(stages, job, job.phase, job.progress, values)
                 elif job.status in ("queued", "paused"):

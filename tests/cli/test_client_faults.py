@@ -111,8 +111,16 @@ def test_events_resume_after_the_last_one_seen(scripted):
     ]
     seen = list(Client().events("job_1"))
     assert [event.seq for event in seen] == [1, 2, 3]
-    assert seen[0].data["message"] == "a\u2028b"
+    assert (seen[0].content, seen[2].content.status) == ("a\u2028b", "succeeded")
     assert scripted.headers("GET /jobs/job_1/events", "Last-Event-ID") == ["0", "1", "1", "2"]
+
+
+def test_the_last_events_outlive_a_restart_at_the_jobs_end(scripted):
+    scripted.script["GET /jobs/job_1"] = [job("succeeded")]
+    last = events((1, "status", job("succeeded")))
+    scripted.script["GET /jobs/job_1/events"] = [events(), None, last, events()]
+    assert [event.seq for event in Client().events("job_1")] == [1]
+    assert list(Client().events("job_1", after=1)) == []
 
 
 def test_events_give_up_on_a_service_that_stays_away(scripted):

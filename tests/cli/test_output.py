@@ -26,6 +26,7 @@ RESULT = {
     "teacher": SCORE | {"top1": 0.99},
     "student": SCORE | {"worst_class": HOSTILE},
     "baseline": SCORE | {"top1": 0.95},
+    "validation": None,
     "gain": None,
     "paper": None,
     "files": [],
@@ -176,6 +177,26 @@ def test_ctrl_c_leaves_a_remote_job_running_and_says_so(hkd, finished, monkeypat
     assert "job_1 was left to run. To stop it: hkd jobs cancel job_1\n" in err
     assert "hkd jobs watch job_1 --out 'my student'" in err
     assert finished.headers("POST /jobs/job_1/cancel", "Host") == []
+
+
+@pytest.mark.parametrize(
+    ("command", "during", "said"),
+    [
+        (("distill", "photos", *PAIR), "upload_dataset", "No job was submitted."),
+        (("distill", "ds_1", *PAIR), "submit", "The job may have been submitted."),
+        (("distill", "ds_1", *PAIR), "download", "job_1 has finished. To get its files: hkd"),
+        (("jobs", "watch", "job_1"), "events", "job_1 was left to run."),
+        (("jobs", "resume", "job_1"), "events", "job_1 was left to run."),
+    ],
+)
+def test_ctrl_c_says_what_became_of_the_job(hkd, finished, monkeypatch, command, during, said):
+    def interrupted(*_, **__):
+        raise KeyboardInterrupt
+
+    finished.script |= {"GET /jobs/job_1": [job()], "POST /jobs/job_1/resume": [job("queued")]}
+    monkeypatch.setattr(f"hkd.client.Client.{during}", interrupted)
+    status, _, err = hkd(*command, "--out", "out")
+    assert (status, said in err) == (130, True), err
 
 
 def test_architectures_are_searched_with_no_service(hkd):

@@ -54,6 +54,8 @@ def test_an_install_declares_all_that_it_imports(installed, run, wanted, package
         ("hkd", ["serve", "--port=0", "--no-worker"], "api"),
         ("hkd", ["worker"], "worker"),
         ("hkd", ["jobs"], "all"),
+        ("hkd", ["predict", "student", "photo.jpg"], "predict"),
+        ("hkd", ["jobs", "metrics", "job_1", "--tensorboard=runs"], "tensorboard"),
         ("hkd[api]", ["serve", "--port=0"], "worker"),
     ],
 )
@@ -85,6 +87,14 @@ def test_an_install_runs_a_job_outside_the_checkout(request, run, tmp_path, orig
     assert (tmp_path / f"student/student.{export}").stat().st_size > 100_000
     (listed,) = json.loads(run(commands / "hkd", "jobs", "--json").stdout)
     assert re.search(rf"student +{listed['result']['student']['top1']:.3f}", done.stdout)
+    if export == "onnx":
+        device = fixture("installed")("hkd[predict]") / "hkd"
+        held_out = json.loads((tmp_path / "student/report.json").read_text())["dataset"]["held_out"]
+        done = run(device, "predict", "student", *(f"photos/{name}" for name in held_out), "--json")
+        answers = json.loads(done.stdout)
+        hits = [f"/{it['predictions'][0]['label']}/" in it["file"] for it in answers]
+        assert sum(hits) / len(hits) == pytest.approx(listed["result"]["student"]["top1"])
+        assert "student.onnx" in run(device, "bench", "student", "--seconds=0").stdout
 
 
 def test_the_constraints_are_plain_pins():

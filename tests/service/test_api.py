@@ -8,8 +8,10 @@ import sys
 
 import pytest
 
+from hkd import Client
 from hkd.method_specs import METHODS
 from hkd_store import jobs
+from tests.service.conftest import KEY
 
 pytestmark = pytest.mark.parametrize("settings", ["sqlite"], indirect=True)
 
@@ -77,6 +79,9 @@ def test_architectures_are_searched_and_paged(api):
     rest = api.get("/architectures", params={"q": "convnext", "after": first["next"]}).json()
     assert first["items"] + rest["items"] == whole["items"]
     assert "convnext_tiny" in [item["name"] for item in whole["items"]]
+    with Client(str(api.base_url), KEY) as client:
+        assert [found.model_dump() for found in client.architectures("convnext")] == whole["items"]
+        assert [method.name for method in client.methods()] == sorted(METHODS)
 
 
 def test_methods_come_with_their_options(api):
