@@ -135,6 +135,10 @@ class Storage:
             list(pool.map(download, keys))
         return folder
 
+    @_reaching()
+    def read(self, key: str, start: int, stop: int) -> bytes:
+        return bytes(self._objects.get_range(key, start=start, end=stop))
+
     async def stream(self, key: str, start: int, stop: int) -> AsyncIterator[bytes]:
         with _reaching():
             found = await self._objects.get_async(key, options={"range": (start, stop)})

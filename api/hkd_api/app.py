@@ -10,13 +10,16 @@ from hkd_api import (
     artifacts,
     catalogue,
     courier,
+    dashboard,
     datasets,
     events,
     health,
+    history,
     jobs,
     keys,
     metrics,
     models,
+    pictures,
     predict,
     problems,
     projects,
@@ -33,10 +36,12 @@ from hkd_store.store import Store
 
 RESOURCES = (
     datasets,
+    pictures,
     models,
     jobs,
     sweeps,
     events,
+    history,
     artifacts,
     predict,
     catalogue,
@@ -70,6 +75,7 @@ def create_app(store: Store, key: str) -> FastAPI:
     app.state.store, app.state.key, app.state.streams = store, key, Streams(store)
     app.state.students = Students(store)
     problems.install(app)
+    dashboard.install(app)
     app.include_router(health.router)
     guards = [Depends(authenticate), Depends(refuse_unknown_parameters)]
     for routes in RESOURCES:

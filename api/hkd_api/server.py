@@ -2,6 +2,7 @@
 
 import errno
 import gc
+import ipaddress
 import signal
 import socket
 import sys
@@ -16,6 +17,7 @@ from uvicorn.protocols.http.h11_impl import H11Protocol
 
 from hkd.errors import HkdError
 from hkd_api.app import create_app
+from hkd_api.dashboard.sign_in import MINUTES
 from hkd_api.problems import problem
 from hkd_api.request_log import RequestLog
 from hkd_store.logs import configure_logs
@@ -64,6 +66,11 @@ class Server(uvicorn.Server):
         )
         super().__init__(config)
 
+    def invite(self, url: str) -> None:
+        """On standard output, since the link is a credential and the log may be kept."""
+        link = self._app.state.invitation.link(url)
+        print(f"The dashboard, signed in (once, within {MINUTES} minutes): {link}", flush=True)
+
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
         if self.on_shutdown:
             self.on_shutdown()
@@ -111,6 +118,10 @@ def serve(
         key = "HKD_API_KEY" if settings.api_key else settings.key_file
         with beside or nullcontext() as server.on_shutdown:
             log.info(f"Serving on {url_of(listener)}, with docs at /docs. The key is in {key}")
+            is_local = ipaddress.ip_address(listener.getsockname()[0]).is_loopback
+            # An operator who has set the key, and is at no terminal, runs a deployment.
+            if is_local and (sys.stdout.isatty() or not settings.api_key):
+                server.invite(url_of(listener))
             # A full collection would search all that was imported, and stall every request.
             gc.freeze()
             server.run([listener])

@@ -4,7 +4,6 @@ import json
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import get_args
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,29 +11,13 @@ from pydantic import BaseModel
 
 from hkd.errors import HkdError
 from hkd.resources import DatasetSummary, SplitName
+from hkd.shards import COLUMNS, INDEX, rows_of, shard_name
 
 VERSION = 1
 MANIFEST = "manifest.json"
-INDEX = "index.npy"
 NAMES = "names.jsonl"
-SPLITS: tuple[SplitName, ...] = get_args(SplitName)
 UNLABELLED = -1
-
-# One row an image, with the splits one after another in the order of SPLITS.
-ROW = np.dtype(
-    [
-        ("shard", "<u4"),
-        ("offset", "<u8"),
-        ("length", "<u4"),
-        ("height", "<u4"),
-        ("width", "<u4"),
-        ("label", "<i4"),
-    ]
-)
-
-
-def shard_name(number: int) -> str:
-    return f"shard-{number:05d}.bin"
+ROW = np.dtype([(name, f"<{code}") for name, code in COLUMNS.items()])
 
 
 class StoredFile(BaseModel):
@@ -106,5 +89,4 @@ class Dataset:
         return [json.loads(line) for line in lines[self._span(split)]]
 
     def _span(self, name: SplitName) -> slice:
-        start = sum(self.summary.splits[earlier] for earlier in SPLITS[: SPLITS.index(name)])
-        return slice(start, start + self.summary.splits[name])
+        return rows_of(name, self.summary.splits)

@@ -11,6 +11,7 @@ from hkd_core.evaluation.calibration import Calibration, calibration
 from hkd_core.evaluation.tally import Tally
 
 MOST_CONFUSIONS = 50
+MOST_EXAMPLES = 8
 
 
 class ClassScore(BaseModel):
@@ -27,6 +28,8 @@ class Confusion(BaseModel):
     actual: str
     predicted: str
     images: int
+    examples: list[int] = []
+    """Positions of the first few in the scored split."""
 
 
 class Details(BaseModel):
@@ -54,10 +57,16 @@ def details(
 
 def _confusions(predictions: Labels, labels: Labels, classes: Sequence[str]) -> list[Confusion]:
     """Only the pairs that occur are counted: a full matrix grows with the square of the classes."""
-    mistakes = np.stack([labels, predictions], axis=1)[predictions != labels]
+    wrong = np.flatnonzero(predictions != labels)
+    mistakes = np.stack([labels, predictions], axis=1)[wrong]
     pairs, counts = np.unique(mistakes, axis=0, return_counts=True)
     return [
-        Confusion(actual=classes[pairs[n, 0]], predicted=classes[pairs[n, 1]], images=counts[n])
+        Confusion(
+            actual=classes[pairs[n, 0]],
+            predicted=classes[pairs[n, 1]],
+            images=counts[n],
+            examples=wrong[(mistakes == pairs[n]).all(axis=1)][:MOST_EXAMPLES].tolist(),
+        )
         for n in np.argsort(-counts, kind="stable")[:MOST_CONFUSIONS]
     ]
 

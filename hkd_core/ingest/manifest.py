@@ -7,16 +7,8 @@ from pathlib import Path
 import numpy as np
 
 from hkd.resources import DatasetSummary, SplitName
-from hkd_core.data.dataset import (
-    INDEX,
-    MANIFEST,
-    NAMES,
-    ROW,
-    SPLITS,
-    UNLABELLED,
-    Manifest,
-    StoredFile,
-)
+from hkd.shards import INDEX, SPLITS
+from hkd_core.data.dataset import MANIFEST, NAMES, ROW, UNLABELLED, Manifest, StoredFile
 from hkd_core.ingest.ledger import Ledger
 
 

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from hkd.errors import InvalidInput, TooLarge
 from hkd.images import decode
 from hkd.limits import Limits
-from hkd_core.data.dataset import shard_name
+from hkd.shards import shard_name
 from hkd_core.ingest.ledger import Ledger
 from hkd_core.ingest.notes import Notes, printable
 

@@ -10,7 +10,7 @@ from sklearn import metrics
 from sklearn.calibration import calibration_curve
 
 from hkd_core.evaluation.answers import collect
-from hkd_core.evaluation.details import MOST_CONFUSIONS, details
+from hkd_core.evaluation.details import MOST_CONFUSIONS, MOST_EXAMPLES, details
 from hkd_core.evaluation.gain import paired_gain
 
 CLASSES = list("abcdefghijkl")
@@ -54,7 +54,10 @@ def test_the_commonest_confusions(case):
     commonest = sorted(matrix.flat, reverse=True)[:MOST_CONFUSIONS]
     assert [it.images for it in found.confusions] == commonest
     for it in found.confusions:
-        assert it.images == matrix[CLASSES.index(it.actual), CLASSES.index(it.predicted)]
+        pair = CLASSES.index(it.actual), CLASSES.index(it.predicted)
+        assert it.images == matrix[pair]
+        assert len(set(it.examples)) == min(it.images, MOST_EXAMPLES)
+        assert {(labels[n], probabilities[n].argmax()) for n in it.examples} == {pair}
 
 
 def test_calibration(case):

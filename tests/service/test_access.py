@@ -17,6 +17,7 @@ from hkd.sweeps import SweepSpec, parse_sweep
 from hkd_api import callers
 from hkd_store import attempts, jobs, leases, models, sweeps, webhooks
 from hkd_store.logs import configure_logs
+from tests.support.images import write_folder
 from tests.support.store import (
     SUMMARY,
     WEIGHTS,
@@ -27,6 +28,7 @@ from tests.support.store import (
     set_project,
     spec_for,
     staged,
+    stored_dataset,
     submit,
     uploaded,
 )
@@ -45,12 +47,12 @@ ADMINISTRATORS = {
 
 
 @pytest.fixture
-def owned(api, store, dead_port):
+def owned(api, store, dead_port, tmp_path):
     """One of everything, of the project `owner`, by its route."""
     key = api.post("/keys", json={"name": "test", "project": "owner"}).json()["id"]
     store.settings.webhook_hosts = [f"127.0.0.1:{dead_port}"]
     webhook = webhooks.add(store, "owner", f"http://127.0.0.1:{dead_port}").id
-    dataset = ready_dataset(store, project="owner")
+    dataset = stored_dataset(store, write_folder(tmp_path / "photos"), "owner")
     job = submit(store, dataset, "owner")
     finish(store, claim_job(store))
     model = models.add(store, "owner", None, WEIGHTS, uploaded(store, "owner")).id
@@ -75,6 +77,7 @@ def test_no_route_serves_a_stranger_or_another_project(api, store, owned, refusa
         for method, route in routes:
             mine = owned[route.split("/")[1]] if "{" in route else ""
             path = re.sub(r"\{\w+\}", mine, route, count=1).replace("{name}", "student.onnx")
+            path = path.replace("{split}/{position}", "val/0")
             for headers in ({}, *({"Authorization": key} for key in strangers)):
                 response = client.request(method, path, headers=headers, content=b"{")
                 refusal(response, 401, "unauthorized")

@@ -9,13 +9,14 @@ import pytest
 
 from hkd.sweeps import parse_sweep
 from hkd_store import models, sweeps, webhooks
+from tests.support.images import write_folder
 from tests.support.store import (
     PROJECT,
     WEIGHTS,
     claim_job,
     finish,
-    ready_dataset,
     spec_for,
+    stored_dataset,
     submit,
     uploaded,
 )
@@ -25,7 +26,7 @@ from tests.support.store import (
 @pytest.mark.parametrize("settings", ["postgres"], indirect=True)
 def test_no_request_is_answered_with_a_server_error(api, store, dead_port, tmp_path):
     """No worker runs and no webhook is sent, so nothing that a request names is reached."""
-    dataset = ready_dataset(store)
+    dataset = stored_dataset(store, write_folder(tmp_path / "photos"))
     job = submit(store, dataset)
     finish(store, claim_job(store))
     store.settings.webhook_hosts = [f"127.0.0.1:{dead_port}"]

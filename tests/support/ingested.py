@@ -11,7 +11,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from PIL import Image
 
-from hkd_core.data.dataset import SPLITS, Dataset
+from hkd.shards import SPLITS
+from hkd_core.data.dataset import Dataset
 from hkd_core.ingest import ingest
 from tests.support.images import zip_of
 

@@ -6,6 +6,7 @@ from sqlalchemy import select, update
 from hkd.resources import Artifact, DatasetSummary, Result, Score, WeightsInfo
 from hkd.spec import parse_spec
 from hkd.team import KeyRequest, ProjectSettings, Worker
+from hkd_core.ingest import ingest as write_dataset
 from hkd_store import attempts, datasets, folders, jobs, keys, leases, projects, workers
 from hkd_store.folders import Written
 from hkd_store.settings import Settings
@@ -91,6 +92,18 @@ def ingest(store, summary=SUMMARY):
 def ready_dataset(store, sha256="a", project=PROJECT):
     add_dataset(store, sha256, project)
     return ingest(store)
+
+
+def stored_dataset(store, source, project=PROJECT):
+    """One with real shards, made of the folder or archive `source`."""
+    add_dataset(store, project=project)
+    lease, out = leases.claim(store, "light", "test"), source.with_name(f"{source.name}-shards")
+    summary = write_dataset(source, out)
+    prefix = leases.stage(store, lease, "test")
+    size = store.storage.put(prefix, [(file.name, file) for file in out.iterdir()])
+    datasets.publish(store, lease, Written(prefix, size), summary)
+    folders.collect(store)
+    return lease.subject
 
 
 def spec_for(dataset, **fields):

@@ -1,0 +1,80 @@
+// Teacher, student and baseline, side by side.
+
+import { h } from "../ui/dom.js";
+import {
+  compact,
+  figure,
+  metricName,
+  milliseconds,
+  percent,
+  points,
+  sentence,
+} from "../ui/format.js";
+import { bar, facts, notice } from "../ui/page.js";
+
+const VERDICTS = {
+  helped: ["good", "Distillation helped"],
+  within_noise: ["info", "Within noise"],
+  hurt: ["warning", "Distillation hurt"],
+};
+
+/** The float ONNX file, or else whichever was timed first. */
+export const mainFile = (result) =>
+  result?.files.find(({ name }) => name === "student.onnx") ?? result?.files[0];
+
+export function scores({ spec, result }) {
+  const names = {
+    teacher: spec.teacher?.name,
+    student: spec.student.name,
+    baseline: "The student, trained alone",
+  };
+  const latencies = { teacher: result.teacher_latency_ms, student: mainFile(result)?.latency_ms };
+  latencies.baseline = latencies.student;
+
+  function score(role) {
+    const { parameters, worst_class, worst_class_recall, [result.metric]: value } = result[role];
+    const shrinkage =
+      role === "student" && result.teacher ? result.teacher.parameters / parameters : 0;
+    return h(
+      `section.card.score.${role}`,
+      { "aria-label": sentence(role) },
+      h(
+        "header",
+        h("div", h("h2", sentence(role)), h("p.muted", names[role])),
+        shrinkage >= 1.1 && h("span.tag", `${figure(shrinkage)}× smaller`),
+      ),
+      h(
+        "p",
+        h("strong.large", percent(value)),
+        h("span.muted", ` ${metricName(result.metric)} on ${result.split}`),
+      ),
+      bar(value, metricName(result.metric)),
+      facts([
+        ["Parameters", compact(parameters)],
+        ["Latency", milliseconds(latencies[role])],
+        ["Weakest class", `${worst_class} · ${percent(worst_class_recall)}`],
+      ]),
+    );
+  }
+
+  return [
+    h(
+      "div.columns.scores",
+      Object.keys(names)
+        .filter((role) => result[role])
+        .map(score),
+    ),
+    result.gain && gain(result.gain),
+    result.warnings.map((warning) => notice("warning", warning)),
+  ];
+}
+
+function gain({ verdict, value, low, high, confidence }) {
+  const [tone, words] = VERDICTS[verdict];
+  const interval = `${Math.round(100 * confidence)}% interval ${points(low)} to ${points(high)}`;
+  return notice(
+    tone,
+    h("strong", `${words}.`),
+    ` ${points(value)} points against the baseline (${interval}).`,
+  );
+}

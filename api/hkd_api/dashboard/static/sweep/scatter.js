@@ -1,0 +1,74 @@
+// A sweep's jobs as score against cost, with the Pareto front and the budget.
+
+import { axes, drawing, extent } from "../ui/axes.js";
+import { h, svg } from "../ui/dom.js";
+import { figure, methodName, percent, roundPercent } from "../ui/format.js";
+
+const HEIGHT = 320;
+const LABEL = { height: 15, letter: 6.8 };
+
+/** `draw` takes the sweep and one of `COSTS`. */
+export function scatter(signal) {
+  let shown;
+  const { element, redraw } = drawing((width) => shown && plot(...shown, width), signal);
+  return { element, draw: (...given) => ((shown = given), redraw()) };
+}
+
+function plot({ leaderboard, best, spec }, { field, limit, title }, width) {
+  const entries = leaderboard.filter(({ score }) => score !== null);
+  if (!entries.length) return h("p.muted", "Each job appears here after its first epoch.");
+  const [budget, scores] = [spec.budget[limit], extent(entries.map(({ score }) => score))];
+  const dearest = Math.max(...entries.map((entry) => entry[field]));
+  // A budget far above every job would squeeze them into a corner.
+  const showsBudget = budget !== null && budget < 3 * dearest;
+  const { x, y, grid, ...box } = axes(
+    width,
+    HEIGHT,
+    { low: 0, high: 1.05 * Math.max(dearest, showsBudget ? budget : 0), format: figure, title },
+    {
+      low: Math.max(0, scores.low - 0.01),
+      high: Math.min(1, scores.high + 0.01),
+      format: roundPercent,
+    },
+  );
+  const place = (entry) => [x(entry[field]), y(entry.score)];
+
+  // The front has three measures. The line joins those on it that lead in the two that are drawn.
+  const front = entries.filter(({ pareto }) => pareto).sort((a, b) => a[field] - b[field]);
+  const leaders = front.filter((entry, n) =>
+    front.slice(0, n).every(({ score }) => score < entry.score),
+  );
+  const labels = [];
+
+  function point(entry) {
+    const [cx, cy] = place(entry);
+    const name = `${entry.student} · ${methodName(entry.method)}`;
+    const length = name.length * LABEL.letter;
+    const left = Math.max(box.left, Math.min(cx - length / 2, width - length));
+    const fits = labels.every(
+      (it) => Math.abs(it.cy - cy) > LABEL.height || left > it.right || left + length < it.left,
+    );
+    if (fits) labels.push({ left, right: left + length, cy });
+    const kind = entry.job === best ? ".best" : entry.pareto ? ".front" : "";
+    const words = `${name}: ${percent(entry.score)}, ${title} ${figure(entry[field])}`;
+    return svg(
+      `a.point${kind}`,
+      { href: `#/jobs/${entry.job}`, "aria-label": words },
+      svg("title", words),
+      svg("circle", { cx, cy, r: 6 }),
+      fits && svg("text", { x: left + length / 2, y: cy - 11 }, name),
+    );
+  }
+
+  return svg(
+    "svg",
+    { width, height: HEIGHT, role: "group", "aria-label": `Score against ${title}` },
+    grid,
+    showsBudget && [
+      svg("path.budget", { d: `M${x(budget)} ${box.top}V${box.bottom}` }),
+      svg("text.side", { x: x(budget) - 6, y: box.bottom - 8 }, "Budget"),
+    ],
+    svg("polyline.frontier", { points: leaders.map(place).join(" ") }),
+    entries.map(point),
+  );
+}

@@ -1,0 +1,229 @@
+"""The dashboard in a browser, used as a person would."""
+
+import hashlib
+import re
+import shutil
+
+import pytest
+import timm
+from playwright.sync_api import expect
+from safetensors.torch import save
+
+from hkd.resources import Measurement, Progress
+from hkd_store import attempts, jobs, leases
+from tests.support.browser import chromium, watched_page
+from tests.support.images import write_folder, zip_bytes
+from tests.support.store import PROJECT, claim_job, finish, key_of, ready_dataset, submit
+
+on_sqlite = pytest.mark.parametrize("settings", ["sqlite"], indirect=True)
+
+# Markup, and longer than the name in a tar's header.
+MARKUP = "<img src=x onerror=alert(1)> " + "é" * 60
+PHONE = {"width": 360, "height": 740}
+
+
+@pytest.fixture(scope="module")
+def browser():
+    with chromium() as browser:
+        yield browser
+
+
+@pytest.fixture
+def page(browser):
+    with watched_page(browser) as page:
+        yield page
+
+
+def sign_in(page, url, key):
+    page.goto(url)
+    expect(page.get_by_label("Key")).to_be_focused()
+    page.keyboard.type(key.removeprefix("Bearer "))
+    page.keyboard.press("Enter")
+
+
+def press(page, name, role="button"):
+    page.get_by_role(role, name=name, exact=True).press("Enter")
+
+
+def region(page, name):
+    return page.get_by_role("region", name=name, exact=True)
+
+
+def status(page):
+    return page.locator("main").get_by_role("status")
+
+
+def shows_pictures(part):
+    part.scroll_into_view_if_needed()
+    expect(part.locator("img").first).to_have_js_property("naturalWidth", 32)
+
+
+def fits_a_phone(page):
+    wide = page.viewport_size
+    page.set_viewport_size(PHONE)
+    expect(page.locator("html")).to_have_js_property("scrollWidth", PHONE["width"])
+    page.set_viewport_size(wide)
+
+
+def test_from_a_folder_to_a_student_that_answers(page, embedded_stack, tmp_path):
+    http = embedded_stack.http
+    key = http.post("/keys", json={"name": "browser", "project": "browser"}).json()["key"]
+    own = {"Authorization": f"Bearer {key}"}
+    photos = write_folder(tmp_path / "photos", per_class=21, splits=["train", "test"])
+    # A wrong label for the student to be confused by, and a file to be warned of.
+    (photos / "test/class_1/1_000.png").rename(photos / "test/class_0/1_000.png")
+    (photos / "train/class_1/broken.png").write_bytes(b"no picture")
+    for split in ("train", "test"):
+        shutil.move(photos / split / "class_0", photos / split / MARKUP)
+    weights = save(timm.create_model("test_resnet", num_classes=2).state_dict())
+    query = {"architecture": "test_resnet", "classes": "a,b"}
+    teacher = http.post("/models", params=query, content=weights, headers=own).json()["id"]
+
+    sign_in(page, embedded_stack.url, key)
+    press(page, "Add a dataset", "link")
+    page.get_by_label("Choose a folder").set_input_files(photos)
+    expect(status(page)).to_have_text("Ready")
+    expect(page.locator(".notice", has_text="broken.png")).to_be_visible()
+    expect(region(page, "Classes").locator("strong")).to_have_text([MARKUP, "class_1", "class_2"])
+    shows_pictures(region(page, "Classes"))
+    fits_a_phone(page)
+
+    press(page, "New job", "link")
+    page.get_by_label("Teacher", exact=True).fill(teacher)
+    page.get_by_label("Student", exact=True).fill("test_resnt")
+    page.get_by_label("Method", exact=True).select_option("PAT")
+    for fold in page.locator("summary").all():
+        fold.press("Enter")
+    training = {"epochs": 8, "image_size": 32, "batch_size": 8, "lr": 0.003}
+    typed = {f"training.{name}": value for name, value in training.items()}
+    for name, value in (typed | {"teacher.epochs": 2, "method.width": 16}).items():
+        page.locator(f'[name="{name}"]').fill(str(value))
+    for name, choice in {"Queries": "16", "Pretrained": "no", "Baseline": "yes"}.items():
+        page.get_by_label(name, exact=True).select_option(choice)
+    page.get_by_label("torchscript").uncheck()
+    fits_a_phone(page)
+    press(page, "Start job")
+    expect(page.get_by_role("alert")).to_contain_text("Did you mean test_resnet")
+    expect(page.get_by_label("Student", exact=True)).to_be_focused()
+    page.get_by_label("Student", exact=True).fill("test_resnet")
+    page.keyboard.press("Enter")
+
+    expect(status(page)).to_have_text(re.compile("Succeeded|Failed"))
+    [job] = http.get("/jobs", headers=own).json()["items"]
+    assert job["status"] == "succeeded", job["error"]
+    assert job["spec"]["training"].items() >= training.items()
+    assert job["spec"]["method"].items() >= {"name": "pat", "queries": 16, "width": 16}.items()
+    for role in ("teacher", "student", "baseline"):
+        score = job["result"][role][job["result"]["metric"]]
+        expect(region(page, role.title())).to_contain_text(f"{score:.1%}")
+    expect(region(page, "Loss").locator("polyline").last).to_be_visible()
+    expect(region(page, "Worst confusions")).to_contain_text(f"{MARKUP} taken for class_1")
+    shows_pictures(region(page, "Worst confusions"))
+
+    with page.expect_download() as download:
+        press(page, "Download student.onnx")
+    files = http.get(f"/jobs/{job['id']}/artifacts", headers=own).json()["items"]
+    hashes = {file["name"]: file["sha256"] for file in files}
+    assert hashlib.sha256(download.value.path().read_bytes()).hexdigest() == hashes["student.onnx"]
+    assert "student.torchscript.pt" not in hashes
+
+    page.get_by_label("Choose an image").set_input_files(photos / "train/class_1/broken.png")
+    expect(page.get_by_role("alert")).to_contain_text("not a picture")
+    page.get_by_label("Choose an image").set_input_files(photos / "test/class_2/2_000.png")
+    expect(region(page, "Try an image").get_by_role("listitem").first).to_contain_text("class_2")
+    fits_a_phone(page)
+
+
+def step(number, loss):
+    return Measurement(kind="step", phase="distilling", epoch=1, step=number, values={"loss": loss})
+
+
+@on_sqlite
+def test_a_job_is_watched_paused_resumed_and_cancelled(page, api, store):
+    job, lease = submit(store, ready_dataset(store)), claim_job(store)
+    attempts.record(store, lease, [step(1, 2.5), MARKUP])
+    sign_in(page, f"{api.base_url}/#/jobs/{job}", api.headers["authorization"])
+    expect(region(page, "Loss")).to_contain_text("2.5")
+    progress = Progress(epoch=1, epochs=3, step=5, steps=90, eta_seconds=600)
+    attempts.record(store, lease, [step(5, 1.75), ("distilling", progress), "Going well."])
+    expect(region(page, "Loss")).to_contain_text("1.75")
+    expect(region(page, "Progress")).to_contain_text("10 min")
+    page.get_by_role("img", name="Loss by step").press("ArrowLeft")
+    expect(region(page, "Loss").locator(".legend")).to_have_text("Step 1Total 2.5")
+    expect(page.locator("pre")).to_have_text(f"{MARKUP}\nGoing well.")
+    fits_a_phone(page)
+
+    press(page, "Pause")
+    expect(status(page)).to_have_text("Pausing")
+    leases.hand_back(store, lease, "Asked.", crashed=False)
+    expect(status(page)).to_have_text("Paused")
+    # The focus has stayed on the button, through these changes.
+    page.keyboard.press("Enter")
+    expect(status(page)).to_have_text("Queued")
+
+    press(page, "Cancel job")
+    page.keyboard.press("Escape")
+    assert jobs.get(store, PROJECT, job).status == "queued"
+    press(page, "Cancel job")
+    page.get_by_role("dialog").get_by_role("button", name="Cancel job").click()
+    expect(status(page)).to_have_text("Cancelled")
+    press(page, "Resume")
+    expect(status(page)).to_have_text("Queued")
+    finish(store, claim_job(store))
+    expect(region(page, "Student")).to_contain_text("100.0%")
+
+
+@on_sqlite
+def test_jobs_are_compared_by_what_differs(page, api, store):
+    dataset = ready_dataset(store)
+    for seed, loss in ((11, 0.125), (22, 0.375)):
+        submit(store, dataset, training={"seed": seed})
+        attempts.record(store, lease := claim_job(store), [step(seed, loss)])
+        finish(store, lease)
+    sign_in(page, str(api.base_url), api.headers["authorization"])
+    expect(page.get_by_role("checkbox")).to_have_count(2)
+    fits_a_phone(page)
+    for box in page.get_by_role("checkbox").all():
+        box.press("Space")
+    press(page, "Compare")
+    cells = region(page, "Settings that differ").get_by_role("cell")
+    expect(cells).to_have_text(["training.seed", "22", "11"])
+    expect(region(page, "Loss")).to_contain_text(re.compile(r"0\.375.*0\.125"))
+    fits_a_phone(page)
+
+
+@on_sqlite
+def test_a_dropped_archive_is_sent_until_the_key_is_revoked(page, api, store, tmp_path):
+    sign_in(page, f"{api.base_url}/#/datasets", "wrong")
+    expect(page.get_by_role("alert")).to_contain_text("wrong or revoked")
+    page.get_by_label("Key").fill(key_of(store, PROJECT)["Authorization"].split()[1])
+    page.keyboard.press("Enter")
+
+    def drop(name, content):
+        script = """([name, bytes]) => {
+            const dropped = new DataTransfer();
+            dropped.items.add(new File([new Uint8Array(bytes)], name));
+            return dropped;
+        }"""
+        dropped = page.evaluate_handle(script, [name, list(content)])
+        page.locator(".drop-zone").dispatch_event("drop", {"dataTransfer": dropped})
+
+    drop("notes.txt", b"no archive")
+    expect(page.get_by_role("alert")).to_contain_text("zip")
+    drop(f"{MARKUP}.zip", zip_bytes(write_folder(tmp_path / "photos", per_class=1, size=4)))
+    expect(page.get_by_role("heading", level=1)).to_have_text(MARKUP)
+    api.delete(f"/keys/{api.get('/keys').json()['items'][0]['id']}")
+    expect(page.get_by_label("Key")).to_be_visible()
+
+
+def test_the_printed_link_signs_one_browser_in(browser, page, embedded_stack):
+    link = embedded_stack.server.wait_for_log(r"http\S+/#/sign-in/\S+")[0]
+    page.goto(link)
+    expect(page.get_by_role("heading", level=1)).to_have_text("Jobs")
+    assert page.url == f"{embedded_stack.url}/#/jobs"
+    with watched_page(browser) as other:
+        other.goto(link)
+        expect(other.get_by_role("alert")).to_contain_text("has been used")
+    press(page, "Sign out")
+    page.reload()
+    expect(page.get_by_label("Key")).to_be_visible()
