@@ -54,11 +54,11 @@ def onnx_latency_ms(file: Path, threads: int, seconds: float = SECONDS) -> float
     return median_ms(lambda: session.run(None, {images.name: noise}), seconds)
 
 
-def median_ms(run: Callable[[], object], seconds: float = SECONDS) -> float:
+def median_ms(run: Callable[[], object], seconds: float = SECONDS, most: int = MOST_RUNS) -> float:
     """Of the runs that fit in `seconds`, after one to warm up. At least one is timed."""
     run()
     taken: list[float] = []
-    while not taken or (sum(taken) < seconds and len(taken) < MOST_RUNS):
+    while not taken or (sum(taken) < seconds and len(taken) < most):
         started = time.perf_counter()
         run()
         taken.append(time.perf_counter() - started)

@@ -134,6 +134,8 @@ class ShippedFile(Resource):
     """Where this very file was run over the scored split."""
     degraded: bool = False
     """It is quantised, and scores more than a point below the float student."""
+    hardware: str | None = None
+    """Set only for a file that was added later, and timed on other hardware."""
 
 
 class Result(Resource):

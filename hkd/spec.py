@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping
 from typing import Annotated, Any, Literal, Self, get_args
 
 from pydantic import (
+    AfterValidator,
     BeforeValidator,
     Discriminator,
     Field,
@@ -23,7 +24,9 @@ Name = Annotated[str, Field(min_length=1, max_length=200, pattern=r"^[^\x00-\x1f
 Priority = Annotated[int, Field(ge=-100, le=100)]
 Fit = Literal["crop", "stretch", "pad"]
 MetricName = Literal["top1", "balanced_accuracy", "macro_f1"]
-Format = Literal["onnx", "torchscript", "safetensors"]
+Format = Literal["onnx", "int8", "torchscript", "pt2", "safetensors"]
+Opset = Annotated[int, Field(ge=13, le=23)]
+OPSET = 18
 
 # Tells a number from a pair before validating, so that a bad value gets one message, not two.
 _BY_FORM = Discriminator(lambda value: "pair" if isinstance(value, list | tuple) else "number")
@@ -124,9 +127,37 @@ class Training(Section):
     """Devices of one machine that share each batch."""
 
 
+def _with_source(formats: list[Format]) -> list[Format]:
+    source: list[Format] = ["onnx"] if "int8" in formats else []
+    return list(dict.fromkeys([*formats, *source]))
+
+
+Formats = Annotated[list[Format], Field(max_length=10), AfterValidator(_with_source)]
+
+
 class Export(Section):
-    formats: list[Format] = Field(["onnx", "torchscript", "safetensors"], max_length=10)
-    """`student.safetensors` is always written: later jobs start from it."""
+    formats: Formats = ["onnx", "torchscript", "safetensors"]  # noqa: RUF012
+    """`safetensors` is always written, since later jobs start from it. `int8` brings `onnx`."""
+    opset: Opset = OPSET
+    """Of the ONNX files."""
+
+
+class MoreFormats(Section):
+    """Files to add to a finished job. Each takes the place of any of its name."""
+
+    formats: Formats
+    """`int8` brings `onnx`, and needs the job's dataset."""
+    opset: Opset | None = None
+    """Of the ONNX files. Left out, it is that of the job's."""
+
+    @model_validator(mode="after")
+    def _something_new(self) -> Self:
+        self.formats = [name for name in self.formats if name != "safetensors"]
+        if not self.formats:
+            raise ValueError(
+                "formats: every job has its safetensors. Name onnx, int8, torchscript or pt2"
+            )
+        return self
 
 
 SHORT = BeforeValidator(lambda value: {"name": value} if isinstance(value, str) else value)

@@ -7,7 +7,6 @@ from dataclasses import replace
 from functools import partial
 from typing import Literal
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -17,12 +16,11 @@ from hkd.spec import JobSpec, height_width
 from hkd_core.adaptation import new_head_scale
 from hkd_core.attempt import Attempt
 from hkd_core.classification import Classification
-from hkd_core.data.batches import to_input
 from hkd_core.data.dataset import Dataset
 from hkd_core.data.feed import Feed
 from hkd_core.data.shelf import Shelf
 from hkd_core.device import Device
-from hkd_core.export.verified import CHECKED_IMAGES, WORK
+from hkd_core.export.verified import CHECKED_IMAGES, WORK, samples
 from hkd_core.methods import create_method
 from hkd_core.methods.base import Pair
 from hkd_core.models.network import Network
@@ -132,11 +130,9 @@ class Cast:
 
     @contextmanager
     def samples(self) -> Iterator[Tensor]:
-        """Real images from across `val`, as the exported files take them, to check those with."""
-        batches = self.feed.scoring("val", self.preprocess.image_size)
+        """To check the exported files with."""
         with self.memory.limited(WORK, CHECKED_IMAGES) as count:
-            spread = np.linspace(0, len(batches.indices) - 1, count).round()
-            yield to_input(batches.take(spread.astype(int).tolist()), "cpu").contiguous()
+            yield samples(self.feed, count)
 
 
 def _frozen(network: Network) -> list[nn.Parameter]:

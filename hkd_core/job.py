@@ -167,7 +167,7 @@ class _Job:
         if self._export_cost is None:
             with cast.samples() as images:
                 self._export_cost = try_export(
-                    cast.student, cast.preprocess, cast.spec.export.formats, images, *folders
+                    cast.student, cast.preprocess, cast.spec.export, images, *folders
                 )
         return self._export_cost
 

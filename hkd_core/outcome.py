@@ -3,20 +3,19 @@
 from pathlib import Path
 
 import numpy as np
-from torch import Tensor
 
-from hkd.resources import Result
+from hkd.resources import Result, Score
 from hkd_core.cast import Cast
 from hkd_core.classification import Scored
-from hkd_core.data.batches import to_input
+from hkd_core.device import fuse_attention
 from hkd_core.evaluation.details import details
 from hkd_core.evaluation.gain import paired_gain
-from hkd_core.export.card import model_card
-from hkd_core.export.example import example
 from hkd_core.export.origins import Origin, origin
-from hkd_core.export.report import DatasetFacts, FileFacts, Report
-from hkd_core.export.verified import WORK, Exported, export
+from hkd_core.export.report import DatasetFacts, Report
+from hkd_core.export.shipping import enter_files, this_hardware, write_papers
+from hkd_core.export.verified import WORK, Exported, export, latency_ms, quantise
 from hkd_core.findings import findings
+from hkd_core.models.network import Network
 from hkd_core.protocol import protocol
 from hkd_core.training.loop import Finish
 
@@ -26,15 +25,11 @@ def publish(
 ) -> Result:
     out.mkdir(parents=True, exist_ok=True)
     labels, network = cast.scored.labels, cast.student.network
+    wanted = cast.spec.export
     with cast.samples() as samples:
-        files = export(cast.student, cast.preprocess, cast.spec.export.formats, samples, out)
+        files = export(cast.student, cast.preprocess, wanted.formats, samples, out, wanted.opset)
     shipped = next(iter(files.values()))
-    answers = cast.task.answers_of(
-        lambda images: shipped.predict(to_input(images, "cpu").contiguous()),
-        cast.scored,
-        cast.device,
-        WORK,
-    )
+    answers = cast.task.answers_of(shipped.of_pixels, cast.scored, cast.device, WORK)
     student = cast.task.scored(answers.predictions, labels, network)
     made = cast.split in cast.summary.made_splits
     result = _result(cast, student, teacher, baseline)
@@ -49,10 +44,11 @@ def publish(
     report = Report(
         result=result,
         scored_file=shipped.file.name,
-        files={e.file.name: _describe(e, samples[:1]) for e in files.values()},
+        files={},
         teacher=cast.teacher.describe() if cast.teacher else None,
         starting_weights=_origins(cast),
         student=details(answers, taught, labels, cast.task.classes),
+        attention=finish.attention,
         dataset=DatasetFacts(
             digest=cast.summary.digest,
             splits=cast.summary.splits,
@@ -61,12 +57,31 @@ def publish(
         spec=cast.spec,
         device={"name": cast.device.name, "bf16": cast.device.bf16, "count": cast.device.count},
     )
-    report.write(out / "report.json")
+    int8 = None
+    if "int8" in wanted.formats:
+        with cast.samples() as samples:
+            files["int8"] = quantise(files["onnx"], network.name, cast.feed, samples)
+        int8 = _score_int8(cast, files["int8"])
+    enter_files(report, files, int8, samples[:1])
+    write_papers(report, cast.student, cast.preprocess, out)
     (out / "preprocess.json").write_text(cast.preprocess.model_dump_json(indent=2), "utf-8")
-    script = example(report.scored_file, cast.student, cast.preprocess)
-    card = model_card(report, network.name, cast.preprocess, script)
-    (out / "MODEL_CARD.md").write_text(card, "utf-8")
-    return result
+    return report.result
+
+
+def _score_int8(cast: Cast, file: Exported) -> Score:
+    assert cast.task.scorer
+    with cast.task.scorer.of("quantised student"):
+        answers = cast.task.answers_of(file.of_pixels, cast.scored, cast.device, WORK)
+    return cast.task.scored(answers.predictions, cast.scored.labels, cast.student.network).score
+
+
+def _teacher_latency_ms(teacher: Network) -> float | None:
+    """In float32 on the CPU. The job is done with the teacher, so it is moved and not copied."""
+    try:
+        fuse_attention(teacher.cpu().float().eval(), True)
+        return latency_ms(teacher, teacher.example(1))
+    except RuntimeError:  # it runs on GPUs alone, or does not fit: no reason to lose the student
+        return None
 
 
 def _result(cast: Cast, student: Scored, teacher: Scored | None, baseline: Scored | None) -> Result:
@@ -82,6 +97,8 @@ def _result(cast: Cast, student: Scored, teacher: Scored | None, baseline: Score
         student=student.score,
         baseline=baseline.score if baseline else None,
         gain=gain,
+        hardware=this_hardware(),
+        teacher_latency_ms=_teacher_latency_ms(cast.teacher.network) if cast.teacher else None,
     )
 
 
@@ -93,11 +110,3 @@ def _origins(cast: Cast) -> dict[str, Origin]:
         role: origin(name, users=role in cast.users_models, pretrained=pretrained)
         for role, (name, pretrained) in starts.items()
     }
-
-
-def _describe(exported: Exported, image: Tensor) -> FileFacts:
-    return FileFacts(
-        bytes=exported.file.stat().st_size,
-        cpu_latency_ms=exported.latency_ms(image),
-        largest_logit_difference={f"batch_{n}": d for n, d in exported.differences.items()},
-    )

@@ -19,7 +19,7 @@ _WITHOUT_LICENCE = {
 
 
 def model_card(report: Report, architecture: str, preprocess: Preprocess, example: str) -> str:
-    """`example` is Python that runs the scored file."""
+    """`example` is Python that runs one of the files."""
     blocks = [
         f"# Model card: {text(architecture)}",
         *_summary(report, preprocess),
@@ -27,7 +27,8 @@ def model_card(report: Report, architecture: str, preprocess: Preprocess, exampl
         *_protocol(report),
         *_mistakes(report),
         *_data(report, preprocess),
-        *_running(report, preprocess, example),
+        *_files(report),
+        *_running(preprocess, example),
         *_licences(report),
     ]
     return "\n\n".join(blocks) + "\n"
@@ -122,13 +123,45 @@ def _data(report: Report, preprocess: Preprocess) -> Iterator[str]:
         )
 
 
-def _running(report: Report, preprocess: Preprocess, example: str) -> Iterator[str]:
+def _files(report: Report) -> Iterator[str]:
+    result = report.result
+    yield "## Files"
+    yield table(
+        ["File", "Megabytes", "Top-1", "Milliseconds", "Timed on"],
+        (
+            [
+                it.name,
+                f"{it.bytes / 1e6:.2f}",
+                _share(it.top1),
+                f"{it.latency_ms:.2f}",
+                it.hardware or result.hardware or "the CPU that exported it",
+            ]
+            for it in result.files
+        ),
+    )
+    facts = ["Times are medians for one image, without decoding or resizing."]
+    if result.teacher_latency_ms is not None:
+        facts.append(
+            f"The teacher takes {result.teacher_latency_ms:.2f} ms in PyTorch, on "
+            f"{text(result.hardware)}."
+        )
+    if any(it.folded for it in report.files.values()):
+        facts.append("The branches used in training are folded, in all files but the safetensors.")
+    for name, it in report.files.items():
+        if it.opset:
+            facts.append(f"`{name}` has opset {it.opset}.")
+        if how := it.quantisation:
+            facts[-1] += (
+                f" It was calibrated on {how.calibration_images} training images, and "
+                f"{how.integer_layers} of its {how.layers} layers compute on integers. "
+                "The example runs it too, given its name."
+            )
+    yield "\n".join(f"- {fact}" for fact in facts)
+
+
+def _running(preprocess: Preprocess, example: str) -> Iterator[str]:
     height, width = preprocess.image_size
     yield "## Running it"
-    yield table(
-        ["File", "Megabytes", "Milliseconds an image, on the CPU that exported it"],
-        ([name, f"{it.bytes / 1e6:.2f}", it.cpu_latency_ms] for name, it in report.files.items()),
-    )
     yield (
         f"The student sees RGB images {height} pixels high and {width} wide, and gives a logit for "
         "each of the `classes` in `preprocess.json`. In the folder with its files:"

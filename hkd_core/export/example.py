@@ -5,8 +5,6 @@ from hkd_core.export.formats import FORMATS
 from hkd_core.models.sources import Built
 
 _SCRIPT = """\
-import json
-import numpy as np
 {imports}
 from PIL import Image, ImageOps
 
@@ -19,9 +17,9 @@ print(classes[int(logits.argmax())])"""
 
 _CROP = """\
 scale = max({resize} / min(image.size), {width} / image.width, {height} / image.height)
-image = image.resize((round(image.width * scale), round(image.height * scale)), Image.BICUBIC)
-left, top = (image.width - {width}) // 2, (image.height - {height}) // 2
-image = image.crop((left, top, left + {width}, top + {height}))"""
+x, y = ((round(a * scale) - b) // 2 for a, b in zip(image.size, ({width}, {height})))
+image = image.resize([round(a * scale) for a in image.size], Image.BICUBIC).crop(\
+(x, y, x + {width}, y + {height}))"""
 _FITS = {
     "crop": _CROP,
     "stretch": "image = image.resize(({width}, {height}), Image.BICUBIC)",
@@ -34,16 +32,18 @@ def example(file: str, student: Built, preprocess: Preprocess) -> str:
     height, width = preprocess.image_size
     fit = _FITS[preprocess.fit].format(height=height, width=width, resize=preprocess.resize)
     imports, run = _runtime(file, student)
-    return _SCRIPT.format(imports=imports, fit=fit, run=run)
+    return _SCRIPT.format(imports=f"import json, numpy as np, {imports}", fit=fit, run=run)
 
 
 def _runtime(file: str, student: Built) -> tuple[str, str]:
-    """The imports, and the lines that turn `images` into `logits`."""
+    """What follows `import`, and the lines that turn `images` into `logits`."""
     if file == FORMATS["onnx"].name:
         session = f'onnxruntime.InferenceSession("{file}")'
-        return "import onnxruntime", f'(logits,) = {session}.run(None, {{"images": images}})'
+        return "onnxruntime", f'(logits,) = {session}.run(None, {{"images": images}})'
     if file == FORMATS["torchscript"].name:
-        return "import torch", f'logits = torch.jit.load("{file}")(torch.from_numpy(images))'
+        return "torch", f'logits = torch.jit.load("{file}")(torch.from_numpy(images))'
+    if file == FORMATS["pt2"].name:
+        return "torch", f'logits = torch.export.load("{file}").module()(torch.from_numpy(images))'
     if student.is_timm:
         imports = "from pathlib import Path\nfrom hkd_core.models.create import restore"
         load = f'model, _ = restore(Path("{file}"))'
@@ -51,7 +51,7 @@ def _runtime(file: str, student: Built) -> tuple[str, str]:
         imports = "from safetensors.torch import load_file"
         load = f'model.load_state_dict(load_file("{file}"))  # model: the module that you gave'
     mean, std = ([float(x) for x in student.network.normalisation[it]] for it in ("mean", "std"))
-    return f"import torch\n{imports}", (
+    return f"torch\n{imports}", (
         f"{load}\n"
         f"mean, std = torch.tensor([{mean}, {std}])[..., None, None]\n"
         "logits = model.eval()((torch.from_numpy(images) - mean) / std)"

@@ -1,28 +1,27 @@
 """How each format is written, and how a user loads it."""
 
 import logging
-import os
 import zipfile
 from collections.abc import Callable
 from io import BytesIO
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import onnx
 import torch
 from torch import Tensor
 
+from hkd.latency import open_onnx
 from hkd.preprocess import Preprocess
-from hkd.spec import Format
+from hkd.spec import OPSET, Format
 from hkd_core.models.create import restore
 from hkd_core.models.network import Network
 from hkd_core.models.sources import Built
 from hkd_core.weights.file import load_weights
 
-os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # read when onnxruntime is imported
-
-import onnxruntime
-
-OPSET = 18
+INT8_FILE = "student.int8.onnx"
+# Below this, torch's exporter converts its graph down, and keeps this opset where that fails.
+LEAST_DYNAMO_OPSET = 18
 Predict = Callable[[Tensor], Tensor]
 
 
@@ -31,7 +30,10 @@ def _example(network: Network) -> Tensor:
     return network.example(2).contiguous()
 
 
-def write_onnx(student: Built, preprocess: Preprocess, file: Path) -> None:
+def write_onnx(student: Built, preprocess: Preprocess, file: Path, opset: int = OPSET) -> None:
+    if opset < LEAST_DYNAMO_OPSET:
+        _trace_onnx(student.network, preprocess, file, opset)
+        return
     for exporter in ("torch.onnx", "onnxscript", "onnx_ir"):
         logging.getLogger(exporter).setLevel(logging.ERROR)
     program = torch.onnx.export(
@@ -40,7 +42,7 @@ def write_onnx(student: Built, preprocess: Preprocess, file: Path) -> None:
         input_names=["images"],
         output_names=["logits"],
         dynamic_shapes=[{0: torch.export.Dim("batch")}],
-        opset_version=OPSET,
+        opset_version=opset,
         dynamo=True,
         verbose=False,
     )
@@ -56,12 +58,25 @@ def write_onnx(student: Built, preprocess: Preprocess, file: Path) -> None:
     program.save(file, external_data=False)
 
 
-def load_onnx(file: Path, _student: Built) -> Predict:
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = torch.get_num_threads()
-    # Spinning threads would take the cores from the decoding between batches.
-    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
-    session = onnxruntime.InferenceSession(file, options, providers=["CPUExecutionProvider"])
+def _trace_onnx(network: Network, preprocess: Preprocess, file: Path, opset: int) -> None:
+    traced: Any = BytesIO()
+    torch.onnx.export(
+        network,
+        (_example(network),),
+        traced,
+        input_names=["images"],
+        output_names=["logits"],
+        dynamic_axes={"images": {0: "batch"}, "logits": {0: "batch"}},
+        opset_version=opset,
+        dynamo=False,
+    )
+    model = onnx.load_from_string(traced.getvalue())
+    model.metadata_props.add(key="preprocess", value=preprocess.model_dump_json())
+    file.write_bytes(model.SerializeToString())
+
+
+def load_onnx(file: Path, _student: Built | None = None) -> Predict:
+    session = open_onnx(file, torch.get_num_threads())
     return lambda images: torch.from_numpy(session.run(["logits"], {"images": images.numpy()})[0])
 
 
@@ -81,6 +96,26 @@ def write_torchscript(student: Built, preprocess: Preprocess, file: Path) -> Non
 
 def load_torchscript(file: Path, _student: Built) -> Predict:
     module: Predict = torch.jit.load(file)
+    return module
+
+
+def write_pt2(student: Built, preprocess: Preprocess, file: Path) -> None:
+    program = torch.export.export(
+        student.network,
+        (_example(student.network),),
+        dynamic_shapes=[{0: torch.export.Dim.DYNAMIC}],
+    )
+    program.example_inputs = None
+    for graph in program.graph_module.modules():
+        for node in graph.graph.nodes if isinstance(graph, torch.fx.GraphModule) else ():
+            node.meta.pop("stack_trace", None)  # it holds the server's paths
+    archive, extras = BytesIO(), {"preprocess.json": preprocess.model_dump_json()}
+    torch.export.save(program, archive, extra_files=extras)
+    file.write_bytes(archive.getbuffer())
+
+
+def load_pt2(file: Path, _student: Built) -> Predict:
+    module: Predict = torch.export.load(file).module()
     return module
 
 
@@ -106,5 +141,7 @@ class FileFormat(NamedTuple):
 FORMATS: dict[Format, FileFormat] = {
     "onnx": FileFormat("student.onnx", write_onnx, load_onnx),
     "torchscript": FileFormat("student.torchscript.pt", write_torchscript, load_torchscript),
+    "pt2": FileFormat("student.pt2", write_pt2, load_pt2),
     "safetensors": FileFormat("student.safetensors", write_safetensors, load_safetensors),
 }
+"""Those that compute the student exactly."""

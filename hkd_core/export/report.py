@@ -20,10 +20,25 @@ def library_versions() -> dict[str, str]:
     return {name: version(name) for name in LIBRARIES}
 
 
+class Quantisation(BaseModel):
+    calibration_images: int
+    weight_bits: int
+    layers: int
+    """Convolutions, and products with fixed weights."""
+    integer_layers: int
+    """The others compute in float."""
+    float_weights: list[str]
+    noise: float
+    """The logits' error over their spread, on images of `val`."""
+
+
 class FileFacts(BaseModel):
     bytes: int
     cpu_latency_ms: float
     largest_logit_difference: dict[str, float]
+    folded: bool = False
+    opset: int | None = None
+    quantisation: Quantisation | None = None
 
 
 class DatasetFacts(BaseModel):
@@ -42,6 +57,7 @@ class Report(BaseModel):
     starting_weights: dict[str, Origin]
     """By role."""
     student: Details
+    attention: dict[str, Any] | None = None
     dataset: DatasetFacts
     spec: JobSpec
     device: dict[str, Any]

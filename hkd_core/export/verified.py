@@ -2,30 +2,41 @@
 
 import copy
 import json
-import statistics
+import math
 import time
 import warnings
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from hkd.errors import InvalidInput
+from hkd.latency import median_ms
 from hkd.preprocess import Preprocess
-from hkd.spec import Format
+from hkd.spec import OPSET, Export, Format
+from hkd_core.data.batches import to_input
+from hkd_core.data.feed import Feed
 from hkd_core.device import fuse_attention
 from hkd_core.digest import digest
-from hkd_core.export.formats import FORMATS, Predict
-from hkd_core.export.report import library_versions
-from hkd_core.faults import is_disk_full
+from hkd_core.export.folding import fold
+from hkd_core.export.formats import FORMATS, INT8_FILE, Predict, load_onnx, write_onnx
+from hkd_core.export.int8 import IMAGES_RUN, write_int8
+from hkd_core.export.report import Quantisation, library_versions
+from hkd_core.faults import is_disk_full, is_out_of_memory
+from hkd_core.models.network import Network
 from hkd_core.models.sources import Built
 
 CHECKED_IMAGES = 5
+TIMED_RUNS = 21
+# What quantising takes beside running images: it loads a model a hundred times or more.
+INT8_SECONDS = 10
 # Its name to `Memory`.
 WORK = "the export"
 # Of the largest logit. Rounding stays far below it; a wrong graph does not.
@@ -38,99 +49,161 @@ class Exported:
     predict: Predict
     differences: dict[int, float]
     """The largest difference from the student's logits, by batch size."""
+    folded: bool
+    opset: int | None
+    quantisation: Quantisation | None = None
 
-    @torch.no_grad()
     def latency_ms(self, image: Tensor) -> float:
-        seconds = []
-        for _ in range(11):
-            started = time.perf_counter()
-            self.predict(image)
-            seconds.append(time.perf_counter() - started)
-        return round(1000 * statistics.median(seconds), 2)
+        return latency_ms(self.predict, image)
+
+    def of_pixels(self, images: Tensor) -> Tensor:
+        """The logits of N×H×W×3 bytes."""
+        return self.predict(to_input(images, "cpu").contiguous())
 
 
+@torch.no_grad()
+def latency_ms(predict: Predict, image: Tensor) -> float:
+    return median_ms(lambda: predict(image), most=TIMED_RUNS)
+
+
+def samples(feed: Feed, count: int = CHECKED_IMAGES) -> Tensor:
+    """Real images from across `val`, as the exported files take them, to check those with."""
+    batches = feed.scoring("val", feed.preprocess.image_size)
+    spread = np.linspace(0, len(batches.indices) - 1, count).round()
+    return to_input(batches.take(spread.astype(int).tolist()), "cpu").contiguous()
+
+
+@torch.no_grad()
 def export(
-    student: Built, preprocess: Preprocess, formats: Sequence[Format], images: Tensor, folder: Path
+    student: Built,
+    preprocess: Preprocess,
+    formats: Sequence[Format],
+    images: Tensor,
+    folder: Path,
+    opset: int = OPSET,
 ) -> dict[Format, Exported]:
-    """`images` are a few real ones, as the files take them. The student is left as it is."""
+    """All of `formats` but `int8`, checked on `images`. The student is left as it is."""
     network = copy.deepcopy(student.network).cpu().eval().requires_grad_(False)
     fuse_attention(network, False)  # so that the files do not depend on where it was trained
     for parameter in network.parameters():
         parameter.data = parameter.data.clone(memory_format=torch.contiguous_format)
-    with torch.no_grad():
-        expected = {count: network(images[:count]) for count in (1, len(images))}
+    names = [name for name in FORMATS if name in formats]
+    # Before any run: some models cache what they compute in evaluation mode.
+    folded = fold(network) if names != ["safetensors"] else None
+    expected = {count: network(images[:count]) for count in (1, len(images))}
+    if folded and not _agrees(folded, images, expected[len(images)]):
+        folded = None
     exported = {}
-    for name in (name for name in FORMATS if name in formats):
-        file = folder / FORMATS[name].name
+    for name in names:
+        file, write = folder / FORMATS[name].name, FORMATS[name].write
+        if name == "onnx":
+            write = partial(write_onnx, opset=opset)
+        # Weights keep their branches, or they would not load into the architecture.
+        source = folded if folded and name != "safetensors" else network
         # Each gets its own copy: tracing leaves stand-in tensors in what some models cache.
-        alone = replace(student, network=copy.deepcopy(network))
-        try:
-            with warnings.catch_warnings(action="ignore"), torch.no_grad():
-                FORMATS[name].write(alone, preprocess, file)
-                predict = FORMATS[name].load(file, alone)
-                differences = {
-                    count: _difference(predict(images[:count]), logits)
-                    for count, logits in expected.items()
-                }
-        except Exception as error:  # exporters and runtimes raise types of their own
-            if isinstance(error, OSError) or is_disk_full(error):
-                raise
-            raise _refusal(name, network.name, error) from error
-        exported[name] = Exported(file, predict, differences)
+        alone = replace(student, network=copy.deepcopy(source))
+        with _refusing(name, network.name, opset):
+            write(alone, preprocess, file)
+            predict = FORMATS[name].load(file, alone)
+            differences = {
+                count: _difference(predict(images[:count]), logits)
+                for count, logits in expected.items()
+            }
+        own_opset = opset if name == "onnx" else None
+        exported[name] = Exported(file, predict, differences, source is folded, own_opset)
     return exported
+
+
+def quantise(exact: Exported, model: str, feed: Feed, images: Tensor) -> Exported:
+    """From the float ONNX file, and beside it. Only its score can tell if it is good enough."""
+    file = exact.file.with_name(INT8_FILE)
+    with _refusing("int8", model):
+        quantisation = write_int8(exact.file, feed, len(images), file)
+        predict = load_onnx(file)
+        differences = {
+            count: _difference(predict(images[:count]), exact.predict(images[:count]), math.inf)
+            for count in exact.differences
+        }
+    return Exported(file, predict, differences, exact.folded, exact.opset, quantisation)
 
 
 class ExportCost(NamedTuple):
     seconds: float
     per_image: float
-    """Seconds that the scored file takes."""
+    """Seconds that the scored files take."""
 
 
 def try_export(
     student: Built,
     preprocess: Preprocess,
-    formats: Sequence[Format],
+    wanted: Export,
     images: Tensor,
     cache: Path,
     scratch: Path,
 ) -> ExportCost:
     """Refuse now a student that could not be exported in the end. A pass is remembered."""
     costs = []
-    for name in (name for name in FORMATS if name in formats):
+    for name in (name for name in FORMATS if name in wanted.formats):
         facts = [student.info.architecture, student.network.image_size, name, library_versions()]
-        verdict = cache / f"export-{digest(facts)}.json"
+        opset = wanted.opset if name == "onnx" else None
+        verdict = cache / f"export-{digest([*facts, opset])}.json"
         if student.is_timm:
             with suppress(OSError, ValueError):  # not there, or cut short
                 costs.append(ExportCost(*json.loads(verdict.read_text())))
                 continue
         with TemporaryDirectory(dir=scratch) as folder:
             started = time.perf_counter()
-            exported = export(student, preprocess, [name], images, Path(folder))[name]
+            exported = export(student, preprocess, [name], images, Path(folder), wanted.opset)[name]
             per_image = exported.latency_ms(images[:1]) / 1000
             costs.append(ExportCost(time.perf_counter() - started, per_image))
         with suppress(OSError):
             verdict.write_text(json.dumps(costs[-1]))
-    return ExportCost(sum(cost.seconds for cost in costs), costs[0].per_image)
+    seconds, per_image = sum(cost.seconds for cost in costs), costs[0].per_image
+    if "int8" in wanted.formats:
+        return ExportCost(seconds + INT8_SECONDS + IMAGES_RUN * per_image, 2 * per_image)
+    return ExportCost(seconds, per_image)
 
 
 class _Mismatch(Exception):
     pass
 
 
-def _difference(actual: Tensor, expected: Tensor) -> float:
+def _difference(actual: Tensor, expected: Tensor, tolerance: float = TOLERANCE) -> float:
     if actual.shape != expected.shape:
         raise _Mismatch(f"at batch size {len(expected)} its output has shape {tuple(actual.shape)}")
     difference = (actual - expected).abs().max().item()
-    if not difference <= TOLERANCE * expected.abs().max().item() + 1e-6:
+    if not difference <= tolerance * max(expected.abs().max().item(), 1e-9) + 1e-6:
         raise _Mismatch(f"at batch size {len(expected)} its logits are off by {difference:.3g}")
     return difference
 
 
-def _refusal(name: Format, model: str, error: Exception) -> InvalidInput:
-    # Other messages are pages long and full of the server's paths; the log has them.
-    cause = str(error) if isinstance(error, _Mismatch) else f"it fails with {type(error).__name__}"
-    return InvalidInput(
-        "export_failed",
-        f"export.formats: {model} cannot be exported to {name}: {cause}. "
-        f"Choose another student, or leave {name} out of the formats.",
-    )
+def _agrees(folded: Network, images: Tensor, expected: Tensor) -> bool:
+    """Half of the tolerance is left for the files."""
+    try:
+        _difference(folded(images), expected, TOLERANCE / 2)
+    except Exception as error:
+        if is_out_of_memory(error):
+            raise
+        return False
+    return True
+
+
+@contextmanager
+def _refusing(name: Format, model: str, opset: int = OPSET) -> Iterator[None]:
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            yield
+    except Exception as error:  # exporters and runtimes raise types of their own
+        if isinstance(error, OSError) or is_disk_full(error):
+            raise
+        # Other messages are pages long and full of the server's paths; the log has them.
+        cause = (
+            str(error) if isinstance(error, _Mismatch) else f"it fails with {type(error).__name__}"
+        )
+        usual = name != "onnx" or opset == OPSET
+        other = "another student" if usual else f"another opset than {opset}, such as {OPSET}"
+        raise InvalidInput(
+            "export_failed",
+            f"export.formats: {model} cannot be exported to {name}: {cause}. "
+            f"Choose {other}, or leave {name} out of the formats.",
+        ) from error

@@ -1,8 +1,9 @@
 """What every method is given, and what it returns."""
 
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import torch
 import torch.nn.functional as F
@@ -98,6 +99,10 @@ class Method(nn.Module):
     def forward(self, student: Outputs, teacher: Outputs, inputs: Inputs) -> dict[str, Tensor]:
         """Weighted loss terms, in float32."""
         raise NotImplementedError
+
+    def attention_map(self, images: Iterable[Tensor]) -> dict[str, Any] | None:
+        """For the report, from batches of the student's images, if the method has one."""
+        return None
 
 
 def _resize(x: Tensor, grid: tuple[int, int]) -> Tensor:

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
 from hkd_core.classification import Classification
-from hkd_core.data.batches import Batch, to_input
+from hkd_core.data.batches import Batch, ScoringBatches, to_input
 from hkd_core.device import Device
 from hkd_core.methods.base import Inputs, Method
 from hkd_core.models.network import Network
@@ -21,6 +21,7 @@ from hkd_core.training.descent import Descent
 
 # Growing views move in steps of this many pixels, since each new size needs its own kernels.
 GROWTH_STEP = 32
+ATTENTION_IMAGES = 16
 
 
 class Lesson(nn.Module):
@@ -90,6 +91,14 @@ class Lesson(nn.Module):
             if own and self.frozen.issuperset(own):
                 module.training = False
         return self
+
+    def attention_map(self, split: ScoringBatches) -> dict[str, Any] | None:
+        """On images from across `split`, one at a time. It leaves the lesson in evaluation mode."""
+        self.eval()
+        spread = split.indices[:: math.ceil(len(split.indices) / ATTENTION_IMAGES)]
+        images = (to_input(split.take([index]), self.device.target) for index in spread)
+        with self.device.same_random_state():
+            return self.method.attention_map(images) if self.method is not None else None
 
     def own_state(self) -> dict[str, Any]:
         """What of its state differs from device to device, such as PAT's feedback, on the CPU."""

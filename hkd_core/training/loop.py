@@ -25,6 +25,7 @@ class Finish(NamedTuple):
     parts: int
     kept_score: float | None
     """Of the weights that the learner is left with. An older checkpoint does not say."""
+    attention: dict[str, Any] | None
 
 
 class Loop:
@@ -45,6 +46,7 @@ class Loop:
         self.best_weights: dict[str, Any] = {}
         self.kept_score: float | None = None
         self.validating = False
+        self.attention: dict[str, Any] | None = None
 
     def run(self, interlude: Callable[[], None]) -> Finish:
         """Train to the end, and leave the learner with the last weights that validated well.
@@ -65,8 +67,15 @@ class Loop:
         self.lesson.learner.load_state_dict(self.best_weights)
         self.lesson.eval()
         self.forecast.end(course.phase)
-        best = self.best_score, self._epoch(self.best_step)
-        return Finish(schedule.step, self._epoch(schedule.step), *best, self.parts, self.kept_score)
+        return Finish(
+            steps=schedule.step,
+            epochs=self._epoch(schedule.step),
+            best_score=self.best_score,
+            best_epoch=self._epoch(self.best_step),
+            parts=self.parts,
+            kept_score=self.kept_score,
+            attention=self.attention,
+        )
 
     def _train(self, interlude: Callable[[], None]) -> None:
         course, lesson, schedule = self.course, self.lesson, self.schedule
@@ -128,6 +137,8 @@ class Loop:
         with self.scorer.of(f"{course.phase} at step {step}"):
             score = task.score(network, course.validation, lesson.device)
         self.validating, headline = False, task.headline(score)
+        if self.schedule.ended:  # now, since the last checkpoint leaves out the method's weights
+            self.attention = lesson.attention_map(course.validation)
         lesson.train()
         if headline > self.best_score:
             self.best_step = step
@@ -162,6 +173,7 @@ class Loop:
             "best": (self.best_score, self.best_step, self.best_weights),
             "kept score": self.kept_score,
             "validating": self.validating,
+            "attention": self.attention,
         }
         if self.schedule.ended and not self.validating:
             return state
@@ -178,6 +190,7 @@ class Loop:
         self.schedule.load_state_dict(state["schedule"])
         self.best_score, self.best_step, self.best_weights = state["best"]
         self.kept_score, self.validating = state.get("kept score"), state["validating"]
+        self.attention = state.get("attention")
         if self.validating or not self.schedule.ended:
             own, random = state["devices"][self.team.rank]
             state["lesson"].update(own)

@@ -18,6 +18,7 @@ from hkd_core.data.batches import to_input
 from hkd_core.export.card import model_card
 from hkd_core.export.example import example
 from hkd_core.export.formats import FORMATS
+from hkd_core.export.markdown import text
 from hkd_core.export.origins import origin
 from hkd_core.export.report import Report
 from hkd_core.models.sources import build_student
@@ -64,6 +65,14 @@ def test_the_card_says_that_distillation_did_not_help(first):
     assert "36 train, 36 val, 36 test" in card
     assert "| Teacher | mdl_1 | your own weights" in card
     assert "| Student | test_resnet | none: it started from random weights |" in card
+
+
+def test_the_card_has_the_teachers_latency_and_names_the_hardware(first):
+    result, card = read_report(first[1]).result, (first[1] / "MODEL_CARD.md").read_text("utf-8")
+    assert result.teacher_latency_ms > 0
+    assert (
+        f"takes {result.teacher_latency_ms:.2f} ms in PyTorch, on {text(result.hardware)}" in card
+    )
 
 
 def test_a_card_without_a_baseline_claims_no_gain(first):
@@ -117,6 +126,7 @@ def test_users_text_stays_text(first, name):
     ("format", "fit", "own"),
     [
         ("torchscript", "stretch", False),
+        ("pt2", "crop", True),
         ("safetensors", "pad", False),
         ("safetensors", "crop", True),
     ],

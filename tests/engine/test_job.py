@@ -14,7 +14,7 @@ from hkd_core.device import Device
 from hkd_core.host import Stopped
 from hkd_core.training import checkpoints
 from hkd_core.weights.file import load_weights
-from tests.support.engine import new_host, run
+from tests.support.engine import new_host, run, untimed
 from tests.support.images import write_folder
 
 
@@ -41,7 +41,7 @@ def test_a_job_stopped_in_each_phase_ends_with_the_same_bits(
     for _ in troubled.stop_at:
         with pytest.raises(Stopped):
             job("troubled", troubled)
-    assert job("troubled", troubled) == expected
+    assert untimed(job("troubled", troubled)) == untimed(expected)
     assert troubled.steps == calm.steps
     weights = [
         (tmp_path / name / "student.safetensors").read_bytes() for name in ("calm", "troubled")
@@ -49,8 +49,9 @@ def test_a_job_stopped_in_each_phase_ends_with_the_same_bits(
     assert weights[0] == weights[1]
     reports = [json.loads((tmp_path / n / "report.json").read_text()) for n in ("calm", "troubled")]
     for report in reports:
-        del report["files"]["student.safetensors"]["cpu_latency_ms"]
+        del report["files"]["student.safetensors"]["cpu_latency_ms"], report["result"]
     assert reports[0] == reports[1]
+    assert (reports[0]["attention"] is not None) == (method == "pat")
     for phase in ("teacher", "distilling", "baseline"):
         losses = [
             [epoch.values["loss"] for epoch in host.epochs(phase)] for host in (calm, troubled)

@@ -88,6 +88,27 @@ def test_attention_does_not_depend_on_the_row_of_the_batch():
         assert_close(stage[0], stage[2])
 
 
+def test_the_attention_map_holds_the_weights_that_mix_the_values(monkeypatch):
+    monkeypatch.setattr("hkd_core.methods.pat.attention.HEADS", 1)
+    shapes = [Shape(4, 8, 8), Shape(6, 4, 4)]
+    attention, maps = RegionAwareAttention(shapes, 2, 8), [torch.randn(3, *it) for it in shapes]
+    mixed = torch.cat([stage.flatten(2).mT for stage in attention(maps)], dim=1)
+    assert_close(attention.weights(maps) @ attention._project(maps)[2][:, 0], mixed)
+
+
+def test_the_attention_map_merges_fine_regions():
+    """Every token attends to one: in the second stage's last row, the third from the left."""
+    weights = F.one_hot(torch.full((5, 128), 64 + 7 * 8 + 2), 128).float()
+    shown = RegionAwareAttention([Shape(4, 8, 8)] * 2, 8, 8).summarise(weights)
+    assert shown == {
+        "stages": 2,
+        "side": 4,
+        "images": 5,
+        "regions": F.one_hot(torch.full((32,), 16 + 3 * 4 + 1), 32).tolist(),
+        "by_stage": [[0, 1], [0, 1]],
+    }
+
+
 def test_attention_knows_where_its_tokens_are():
     attention, x = RegionAwareAttention([Shape(4, 4, 4)], 4, 32), torch.randn(1, 4, 4, 4)
     assert not torch.allclose(attention([x.flip(3)])[0].flip(3), attention([x])[0], atol=1e-3)

@@ -17,7 +17,7 @@ from hkd_core.export import formats
 from hkd_core.faults import is_disk_full, is_out_of_memory
 from hkd_core.models.network import Network
 from hkd_core.training.lesson import Lesson
-from tests.support.engine import new_host, run
+from tests.support.engine import new_host, run, untimed
 
 ONE_EPOCH = {"epochs": 1}
 # More than a process can address, so that asking for it takes nothing from the machine.
@@ -148,6 +148,6 @@ def test_a_job_goes_on_without_the_caches_that_have_no_room(
     expected, host, refused, open_ = job(new_host(tmp_path)), new_host(tmp_path), set(), Path.open
     monkeypatch.setattr(Path, "open", open_full)
     monkeypatch.setattr("shutil.copy", lambda file, _: FULL.write_bytes(file.read_bytes()))
-    assert job(host) == expected
+    assert untimed(job(host)) == untimed(expected)
     assert refused >= {".pixels", ".logits", ".json"}
     assert any("disk is full" in line for line in host.lines)

@@ -123,6 +123,12 @@ def small_spec(dataset, weights=None, training=None, **fields):
     return resolve(parse_spec(spec), Dataset(dataset).summary, infos)
 
 
+def untimed(result):
+    """What two runs of one job have in common."""
+    timings = {"files": {"__all__": {"latency_ms"}}, "teacher_latency_ms": True}
+    return result.model_dump(exclude=timings)
+
+
 def run_example(script, folder, **names):
     """What a model card's example prints in `folder`, and its logits."""
     with chdir(folder), redirect_stdout(StringIO()) as printed:

@@ -17,7 +17,7 @@ from hkd_core.team import ALONE
 from hkd_core.training import scorer
 from hkd_core.training.checkpoints import Checkpoints
 from hkd_core.training.lesson import Lesson
-from tests.support.engine import RecordingHost, convnet, small_spec
+from tests.support.engine import RecordingHost, convnet, small_spec, untimed
 
 NARROW = {"pat": {"width": 16, "queries": 16}, "sfkd": {"width": 32}, "reviewkd": {"width": 8}}
 SIDE = 16
@@ -71,7 +71,7 @@ class Job:
             patch.object(Feed, "scoring", lambda *a: replace(scoring(*a), size=SCORED_AT_A_TIME)),
         ):
             spec = small_spec(self.dataset, weights, **self.fields)
-            host.result = run_on(spec, self.dataset, weights, folder, host, self.team)
+            host.result = untimed(run_on(spec, self.dataset, weights, folder, host, self.team))
         host.weights = (folder / "student.safetensors").read_bytes()
         return host
 

@@ -5,6 +5,7 @@ hierarchical context loss between the aligned student and the prompted teacher, 
 """
 
 import math
+from collections.abc import Iterable
 from typing import Any
 
 import torch
@@ -78,6 +79,13 @@ class Pat(Method):
             drift = kd_loss(teacher.logits, prompted.logits, spec.temperature)
             terms["regulariser"] = spec.regulariser_weight * drift
         return terms
+
+    @torch.no_grad()
+    def attention_map(self, images: Iterable[Tensor]) -> dict[str, Any] | None:
+        if self.attention is None:
+            return None
+        weights = [self.attention.weights(self.run_student(batch).maps) for batch in images]
+        return self.attention.summarise(torch.cat(weights))
 
     def _run_prompted(self, images: Tensor) -> Outputs:
         """Only the first images send gradients back through the teacher."""

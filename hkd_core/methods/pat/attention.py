@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -13,6 +14,8 @@ from hkd_core.models.layout import Shape
 HEADS = 8
 # A patch's weights grow with its area, so maps from large images are pooled to this first.
 LARGEST_PATCH = 16
+# The report merges finer regions, to stay small.
+SHOWN_SIDE = 4
 
 
 class Patches(nn.Module):
@@ -52,6 +55,32 @@ class RegionAwareAttention(nn.Module):
 
     def forward(self, maps: Sequence[Tensor]) -> list[Tensor]:
         """One N×width×side×side map for each stage."""
+        mixed = F.scaled_dot_product_attention(*self._project(maps)).transpose(1, 2).flatten(2)
+        return [to_map(stage, (self.side, self.side)) for stage in mixed.chunk(len(maps), dim=1)]
+
+    def weights(self, maps: Sequence[Tensor]) -> Tensor:
+        """N×tokens×tokens: what each token gives to each, as the mean over the heads."""
+        query, key, _ = self._project(maps)
+        return (query @ key.mT / math.sqrt(key.shape[-1])).softmax(dim=-1).mean(dim=1)
+
+    def summarise(self, weights: Tensor) -> dict[str, Any]:
+        """The report's `attention`."""
+        stages, fine, side = len(self.patches), self.side, min(self.side, SHOWN_SIDE)
+        band = F.one_hot(torch.arange(fine) * side // fine).float()
+        merge = torch.kron(torch.eye(stages), torch.kron(band, band))  # tokens × regions
+        mean = weights.mean(dim=0).float().cpu()
+        regions = merge.T @ mean @ merge / merge.sum(dim=0)[:, None]
+        by_stage = mean.view(stages, fine**2, stages, fine**2).sum(dim=3).mean(dim=1)
+        return {
+            "stages": stages,
+            "side": side,
+            "images": len(weights),
+            "regions": regions.double().round(decimals=5).tolist(),
+            "by_stage": by_stage.double().round(decimals=5).tolist(),
+        }
+
+    def _project(self, maps: Sequence[Tensor]) -> tuple[Tensor, Tensor, Tensor]:
+        """Queries, keys and values, each N×heads×tokens×width/heads."""
         tokens = [patches(x) for patches, x in zip(self.patches, maps, strict=True)]
         x = self.norm(torch.cat(tokens, dim=1))
         placed = x + self.position
@@ -59,5 +88,4 @@ class RegionAwareAttention(nn.Module):
             part.unflatten(2, (HEADS, -1)).transpose(1, 2)
             for part in (self.query(placed), self.key(placed), self.value(x))
         )
-        mixed = F.scaled_dot_product_attention(query, key, value).transpose(1, 2).flatten(2)
-        return [to_map(stage, (self.side, self.side)) for stage in mixed.chunk(len(maps), dim=1)]
+        return query, key, value
