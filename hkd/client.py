@@ -16,8 +16,19 @@ from hkd.connection import Answer, Connection, Unreachable
 from hkd.errors import Conflict, HkdError, InvalidInput, TooLarge
 from hkd.packing import PackedFolder
 from hkd.predictions import TOP, OnnxFormat, Prediction, Predictions, read_image
-from hkd.resources import Artifact, Dataset, Event, Job, JobStatus, MethodInfo, Metric, Model, Page
-from hkd.spec import JobSpec, parse_spec
+from hkd.resources import (
+    Artifact,
+    Dataset,
+    Event,
+    ExportTask,
+    Job,
+    JobStatus,
+    MethodInfo,
+    Metric,
+    Model,
+    Page,
+)
+from hkd.spec import JobSpec, parse_formats, parse_spec
 from hkd.sweeps import Sweep, SweepSpec, parse_sweep
 from hkd.team import (
     KEY_PREFIX,
@@ -32,7 +43,7 @@ from hkd.team import (
 )
 from hkd.transfers import OnBytes, download, upload
 
-Work = TypeVar("Work", Dataset, Model, Job, Sweep)
+Work = TypeVar("Work", Dataset, Model, Job, Sweep, ExportTask)
 
 FINISHED = ("ready", "succeeded", "failed", "cancelled")
 # An idle event stream carries a comment every 15 seconds.
@@ -167,8 +178,8 @@ class Client:
         timeout: float | None = None,
         progress: Callable[[Work], None] | None = None,
     ) -> Work:
-        """The dataset, model, job or sweep once it is ready or has succeeded. Raises if not."""
-        path = _path(f"{type(work).__name__.lower()}s", work.id)
+        """The dataset, model, job, sweep or export, once ready or succeeded. Raises if not."""
+        path = _path(f"{type(work).__name__.removesuffix('Task').lower()}s", work.id)
         start = time.monotonic()
         while work.status not in FINISHED:
             waited = time.monotonic() - start
@@ -232,6 +243,21 @@ class Client:
             raise Conflict("no_artifacts", f"{job_id} has no files: its status is {status}.")
         routes = {_path("jobs", job_id, "artifacts", it.name): it for it in artifacts}
         return download(self._service, routes, Path(folder).expanduser())
+
+    def export(
+        self, job_id: str, formats: str | Sequence[str], *, opset: int | None = None
+    ) -> ExportTask:
+        """Have files in more formats added to a finished job. `wait` for it, then `download`."""
+        names = [formats] if isinstance(formats, str) else list(formats)
+        body = parse_formats({"formats": names, "opset": opset}).model_dump(mode="json")
+        path = _path("jobs", job_id, "exports")
+        return self._service.send_patiently(ExportTask, "POST", path, json=body)
+
+    def exports(self, job_id: str | None = None) -> Iterator[ExportTask]:
+        return self._items(ExportTask, "/exports", **_given(job=job_id))
+
+    def cancel_export(self, export_id: str) -> ExportTask:
+        return self._service.send(ExportTask, "POST", _path("exports", export_id, "cancel"))
 
     def predict(
         self,

@@ -64,3 +64,11 @@ def no_student(field: str, job_id: str, status: str) -> Conflict:
         f"{field}: {job_id} has no student, since its status is {status}. "
         "Name a job that has succeeded.",
     )
+
+
+def artifact_damaged(name: str) -> HkdError:
+    return HkdError(
+        "artifact_damaged",
+        f"The stored {name} does not match its SHA-256. The operator should restore it from a "
+        "backup; otherwise submit the job again.",
+    )

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Generic, Literal, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from hkd.spec import Fit, ImageSize, JobSpec, MetricName, Name, Section
+from hkd.spec import Fit, Format, ImageSize, JobSpec, MetricName, Name, Section
 
 SplitName = Literal["train", "val", "test", "unlabelled"]
 Phase = Literal["preparing", "teacher", "distilling", "baseline", "exporting"]
@@ -191,6 +191,18 @@ class Job(Resource):
     created_at: datetime
     started_at: datetime | None = None
     finished_at: datetime | None = None
+
+
+class ExportTask(Resource):
+    """Adds files to a finished job."""
+
+    id: str
+    job: str
+    status: Literal["queued", "running", "succeeded", "failed", "cancelled"]
+    formats: list[Format]
+    opset: int | None = None
+    error: Failure | None = None
+    created_at: datetime
 
 
 class Measurement(Resource):

@@ -155,7 +155,7 @@ class MoreFormats(Section):
         self.formats = [name for name in self.formats if name != "safetensors"]
         if not self.formats:
             raise ValueError(
-                "formats: every job has its safetensors. Name onnx, int8, torchscript or pt2"
+                "formats: name onnx, int8, torchscript or pt2. Every job has its safetensors"
             )
         return self
 
@@ -199,6 +199,13 @@ def parse_spec(fields: Any) -> JobSpec:
         return JobSpec.model_validate(tidy(fields, "spec"))
     except ValidationError as error:
         raise InvalidInput("invalid_spec", explain(error.errors())) from None
+
+
+def parse_formats(fields: Any) -> MoreFormats:
+    try:
+        return MoreFormats.model_validate(tidy(fields, "body"))
+    except ValidationError as error:
+        raise InvalidInput("invalid_spec", explain(error.errors(), MoreFormats)) from None
 
 
 def explain(errors: Iterable[Mapping[str, Any]], root: type[Section] = JobSpec) -> str:

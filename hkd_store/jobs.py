@@ -6,7 +6,18 @@ from sqlalchemy.orm import Session, load_only
 from hkd.errors import Conflict, InvalidInput, NotFound, listing
 from hkd.resources import Artifact, Job, JobStatus, Page
 from hkd.spec import JobSpec, parse_spec
-from hkd_store import events, folders, inputs, pages, pretrained, quotas, subjects, tasks, workers
+from hkd_store import (
+    events,
+    exports,
+    folders,
+    inputs,
+    pages,
+    pretrained,
+    quotas,
+    subjects,
+    tasks,
+    workers,
+)
 from hkd_store.events import show_job
 from hkd_store.store import Store
 from hkd_store.tables import JobRow, Subject, new_id
@@ -184,6 +195,7 @@ def remove(session: Session, project: str, id: str) -> None:
         raise Conflict(
             "job_not_finished", f"id: {id} is {job.status}. POST /jobs/{id}/cancel first."
         )
+    exports.remove_all(session, job)
     tasks.delete_with_subject(session, task, job)
     folders.drop(session, job.folder, *job.checkpoints)
 
@@ -202,4 +214,4 @@ def find_artifact(store: Store, project: str, id: str, name: str) -> tuple[Artif
     if name not in by_name:
         rest = f"It has {listing(by_name)}" if by_name else f"Its status is {job.status}"
         raise NotFound("artifact_not_found", f"name: {id} has no artifact {name!r}. {rest}.")
-    return Artifact.model_validate(by_name[name]), f"{job.folder}/{name}"
+    return Artifact.model_validate(by_name[name]), f"{job.folder_of(by_name[name])}/{name}"

@@ -1,4 +1,4 @@
-"""Finding and locking datasets, models, sweeps and jobs."""
+"""Finding and locking datasets, models, sweeps, jobs and exports."""
 
 import re
 from typing import TypeVar
@@ -8,6 +8,7 @@ from sqlalchemy.orm import Session
 from hkd.errors import NotFound
 from hkd_store.tables import (
     DatasetRow,
+    ExportRow,
     JobRow,
     Kind,
     ModelRow,
@@ -25,6 +26,7 @@ _TABLES: dict[Kind, type[Subject]] = {
     "check_model": ModelRow,
     "screen": SweepRow,
     "train": JobRow,
+    "export": ExportRow,
 }
 
 

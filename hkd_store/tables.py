@@ -29,7 +29,7 @@ from hkd.team import DeliveryStatus
 
 DEFAULT_PROJECT = "default"
 
-Kind = Literal["ingest", "check_model", "screen", "train"]
+Kind = Literal["ingest", "check_model", "screen", "train", "export"]
 Lane = Literal["light", "training"]
 TaskState = Literal["waiting", "queued", "running", "paused", "succeeded", "failed", "cancelled"]
 Outcome = Literal["succeeded", "failed", "cancelled", "crashed"]
@@ -142,7 +142,7 @@ class TaskRow(Table):
     project: Mapped[str] = mapped_column(ForeignKey("projects.id"))
     kind: Mapped[Kind]
     subject: Mapped[str]
-    """The id of the dataset, model, sweep or job."""
+    """The id of the dataset, model, sweep, job or export."""
     lane: Mapped[Lane]
     scope: Mapped[str]
     """Empty for any worker's work, or the one embedded worker that may claim it."""
@@ -311,6 +311,21 @@ class JobRow(Subject):
     def checkpoints(self) -> list[str]:
         """Latest first."""
         return [folder for folder in (self.checkpoint, self.previous_checkpoint) if folder]
+
+    def folder_of(self, artifact: Document) -> str:
+        """One that an export added names its own."""
+        return str(artifact.get("folder", self.folder))
+
+
+class ExportRow(Subject):
+    """Its status is its task's state."""
+
+    __tablename__ = "exports"
+    __table_args__ = (Index(None, "project", "job_id", "id"),)
+    noun = "export"
+
+    job_id: Mapped[str]
+    request: Mapped[Document]
 
 
 class EventRow(Table):

@@ -33,6 +33,7 @@ LANES: dict[Kind, Lane] = {
     "check_model": "light",
     "screen": "training",
     "train": "training",
+    "export": "light",
 }
 LIVE = ("waiting", "queued", "running", "paused")
 
@@ -118,7 +119,7 @@ def fail(session: Session, task: TaskRow, failure: Failure) -> None:
 
 def cancel(session: Session, task: TaskRow) -> None:
     """Takes effect at once: a worker that runs the task finds its lease gone, and stops."""
-    if task.kind in ("screen", "train"):
+    if task.kind in ("screen", "train", "export"):
         _end(session, task, "cancelled")
     else:
         message = "The command that sent it was interrupted. Send it again."

@@ -55,7 +55,8 @@ def _find_file(
     format = format or "onnx"
     raise Conflict(
         "format_not_exported",
-        f"format: {id} has no {ONNX_FILES[format]}. Export its student to {format} first.",
+        f"format: {id} has no {ONNX_FILES[format]}. "
+        f'POST /jobs/{id}/exports with {{"formats": ["{format}"]}} adds it.',
     )
 
 

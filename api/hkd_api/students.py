@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from cachetools import LRUCache
 
-from hkd.errors import HkdError, TooLarge
+from hkd.errors import TooLarge, artifact_damaged
 from hkd.limits import Limits
 from hkd.predictions import IMAGE_PIXELS, Prediction, too_large
 from hkd.resources import Artifact
@@ -74,9 +74,5 @@ class Students:
             with copy.open("wb") as out:
                 out.writelines(self._store.storage.chunks(key))
             if sha256_of(copy) != file.sha256:
-                raise HkdError(
-                    "artifact_damaged",
-                    f"The stored {file.name} does not match its SHA-256. The operator should "
-                    "restore it from a backup; otherwise submit the job again.",
-                )
+                raise artifact_damaged(file.name)
             return Predictor(copy)

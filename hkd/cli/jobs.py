@@ -9,6 +9,7 @@ import typer
 
 from hkd.cli import summary
 from hkd.cli.connect import connect, is_embedded
+from hkd.cli.export import export
 from hkd.cli.extras import require
 from hkd.cli.fate import follow
 from hkd.cli.options import CsvOption, JsonOption, passed_on
@@ -16,7 +17,7 @@ from hkd.cli.terminal import moment, note, print_fields, print_json, print_table
 from hkd.metric_files import value_names, write_csv, write_tensorboard
 from hkd.resources import Job, JobStatus, Metric
 
-app = typer.Typer(help="List, follow, pause, resume, cancel, download and delete jobs.")
+app = typer.Typer(help="List, follow, pause, resume, cancel, download, export and delete jobs.")
 
 JobId = Annotated[str, typer.Argument(metavar="JOB", help="A job's id.")]
 Status = Annotated[JobStatus | None, typer.Option(help="Only jobs with this status.")]
@@ -131,6 +132,9 @@ def download(
     else:
         summary.print_files(files)
     summary.warn_of_leftovers(files)
+
+
+app.command()(export)
 
 
 @app.command()

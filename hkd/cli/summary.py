@@ -5,7 +5,7 @@ from pathlib import Path
 from rich.filesize import decimal
 
 from hkd.cli.terminal import note, out, plain, print_json, print_table, warn
-from hkd.resources import Job
+from hkd.resources import Job, Result
 from hkd.spec import JobSpec, height_width
 from hkd.wording import describe_epochs, describe_gain
 
@@ -71,8 +71,28 @@ def print_result(job: Job) -> None:
         out.print(plain(f"{describe_epochs(result)} Differences from the published protocol:"))
         for difference in result.paper.differences:
             out.print(plain(f"  {difference}"))
+    if result.files:
+        _print_shipped(result)
     for warning in result.warnings:
         warn(warning, out)
+
+
+def _print_shipped(result: Result) -> None:
+    rows: list[list[object]] = [
+        [it.name, decimal(it.bytes), f"{it.latency_ms:.2f}", _share(it.top1)] for it in result.files
+    ]
+    if result.teacher_latency_ms is not None:
+        rows.append(["the teacher, in PyTorch", None, f"{result.teacher_latency_ms:.2f}"])
+    out.print()
+    print_table(["File", "size", "ms an image", "top1"], rows)
+    if result.hardware:
+        out.print(plain(f"Timed on {result.hardware}."))
+    for file in (it for it in result.files if it.hardware):
+        out.print(plain(f"{file.name} was timed on {file.hardware}."))
+
+
+def _share(value: float | None) -> str | None:
+    return None if value is None else f"{value:.3f}"
 
 
 def print_files(files: list[Path]) -> None:

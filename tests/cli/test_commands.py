@@ -1,13 +1,16 @@
 """The commands against the real service."""
 
 import json
+import os
 import signal
 import subprocess
+from pathlib import Path
 
 import pytest
 import timm
 import torch
 
+from hkd import Client, HkdError
 from tests.support.images import write_folder
 from tests.support.servers import wait_for
 from tests.support.stack import HKD, environment, running
@@ -56,11 +59,30 @@ def test_from_a_folder_and_own_weights_to_a_student_and_back_to_nothing(ask, hkd
     weights = {file.read_bytes() for file in tmp_path.glob("*/student.safetensors")}
     assert len(weights) == 1
 
+    add_int8(ask, hkd, job, tmp_path / "fourth", next(photos.glob("*/[!t]*.png")))
     for group, made in [("jobs", job), ("datasets", dataset), ("models", model)]:
         assert made["id"] in hkd(group)[1]
         assert made["id"] in hkd(group, "show", made["id"])[1]
         ask(group, "delete", made["id"])
         assert hkd(group, "show", made["id"])[0] == 1
+
+
+def add_int8(ask, hkd, job, out, photo):
+    status, printed, err = hkd("jobs", "export", job["id"], "int8", "--opset=17", "--out", out)
+    assert status == 0, err
+    result = ask("jobs", "show", job["id"])["result"]
+    assert result == json.loads((out / "report.json").read_text())["result"]
+    sizes = {file.name: file.stat().st_size for file in out.glob("student.*")}
+    assert {it["name"]: it["bytes"] for it in result["files"]} == sizes
+    assert "student.int8.onnx" in (out / "MODEL_CARD.md").read_text()
+    assert f"Timed on {result['hardware']}." in printed
+    with Client() as client:
+        assert len(client.predict(job["id"], photo, format="int8")) == 3
+        (stored,) = Path(os.environ["HKD_HOME"]).glob(f"storage/*/{job['id']}*/*.safetensors")
+        stored.write_bytes(stored.read_bytes()[:-1] + b"x")
+        with pytest.raises(HkdError, match=r"student\.safetensors does not match"):
+            client.wait(client.export(job["id"], "pt2"))
+        assert [it.status for it in client.exports(job["id"])] == ["failed", "succeeded"]
 
 
 def test_a_dataset_that_fails_says_why(ask, hkd, tmp_path):

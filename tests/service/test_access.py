@@ -12,10 +12,10 @@ import structlog
 
 from hkd.errors import InvalidInput
 from hkd.sources import parse_source
-from hkd.spec import JobSpec
+from hkd.spec import JobSpec, MoreFormats
 from hkd.sweeps import SweepSpec, parse_sweep
 from hkd_api import callers
-from hkd_store import attempts, jobs, leases, models, sweeps, webhooks
+from hkd_store import attempts, exports, jobs, leases, models, sweeps, webhooks
 from hkd_store.logs import configure_logs
 from tests.support.images import write_folder
 from tests.support.store import (
@@ -60,8 +60,10 @@ def owned(api, store, dead_port, tmp_path):
     models.publish(store, check, staged(store, check), WEIGHTS)
     sweep = sweeps.submit(store, "owner", parse_sweep(spec_for(dataset))).id
     sweeps.cancel(store, "owner", sweep)
+    export = exports.submit(store, "owner", job, MoreFormats(formats=["pt2"])).id
+    exports.cancel(store, "owner", export)
     made = {"datasets": dataset, "models": model, "jobs": job, "webhooks": webhook}
-    return made | {"keys": key, "projects": "owner", "sweeps": sweep}
+    return made | {"keys": key, "projects": "owner", "sweeps": sweep, "exports": export}
 
 
 def test_no_route_serves_a_stranger_or_another_project(api, store, owned, refusal):

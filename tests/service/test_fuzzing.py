@@ -44,6 +44,7 @@ def test_no_request_is_answered_with_a_server_error(api, store, dead_port, tmp_p
             "body.student": "resnet18",
             "body.teacher": job,
         },
+        "^POST /jobs/.*/exports$": {"path.id": job},
         "^POST /models$": {"query.architecture": "resnet18"},
         # Or it would set a limit of 0 on its own project.
         "^PATCH /projects/": {"path.name": "other"},

@@ -21,7 +21,18 @@ from hkd.errors import HkdError
 from hkd.resources import Measurement, Phase, Progress
 from hkd_core.host import Relay, Stopped
 from hkd_worker import orders
-from hkd_worker.orders import Call, CheckModel, Done, Ending, Ingest, Order, Report, Screen, Train
+from hkd_worker.orders import (
+    AddFormats,
+    Call,
+    CheckModel,
+    Done,
+    Ending,
+    Ingest,
+    Order,
+    Report,
+    Screen,
+    Train,
+)
 from hkd_worker.pulse import Pulse
 
 
@@ -118,6 +129,11 @@ def _carry_out(order: Order, line: Line) -> Any:
             from hkd_core.screening import screen
 
             return screen(specs, classes, weights, budget, scratch)
+        case AddFormats(wanted, artifacts, report, dataset, out, scratch):
+            line.keep_pulse(None)
+            from hkd_core.export.later import add_formats
+
+            return add_formats(wanted, artifacts, report, dataset, out, scratch)
         case Train(spec, dataset, weights, out):
             # systemd and Slurm signal every process of a service, not only its first.
             signal.signal(signal.SIGTERM, lambda *_: setattr(line, "stop_asked", True))

@@ -15,7 +15,7 @@ from hkd.errors import HkdError
 from hkd.limits import Limits
 from hkd.resources import Failure, WeightsInfo
 from hkd.sources import Source
-from hkd.spec import JobSpec
+from hkd.spec import JobSpec, MoreFormats
 from hkd.sweeps import Budget
 from hkd_core.faults import Died, is_disk_full
 
@@ -59,7 +59,19 @@ class Train:
     cache_bytes: int
 
 
-Order = Ingest | CheckModel | Screen | Train
+@dataclass(frozen=True)
+class AddFormats:
+    wanted: MoreFormats
+    artifacts: Path
+    """The job's own folder."""
+    report: Path
+    """The latest, which an earlier export may have written."""
+    dataset: Path | None
+    out: Path
+    scratch: Path
+
+
+Order = Ingest | CheckModel | Screen | Train | AddFormats
 
 
 @dataclass(frozen=True)

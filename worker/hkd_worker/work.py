@@ -1,19 +1,28 @@
 """Each kind of task, on the supervisor's side: its order, its reports and its publication."""
 
+import functools
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, Protocol
 
-from hkd.errors import HkdError
+from hkd.errors import HkdError, artifact_damaged
 from hkd.resources import Artifact, DatasetSummary, Result, WeightsInfo
 from hkd_core.memory import make_room
 from hkd_core.weights.file import read_info
-from hkd_store import attempts, datasets, folders, models, pretrained, projects
+from hkd_store import attempts, datasets, exports, folders, models, pretrained, projects
 from hkd_store.storage import Missing, sha256_of
 from hkd_store.tables import Document, Kind
 from hkd_worker import cache
 from hkd_worker.attempt import Attempt
-from hkd_worker.orders import OUT_OF_MEMORY, CheckModel, Ingest, Interrupted, Order, Train
+from hkd_worker.orders import (
+    OUT_OF_MEMORY,
+    AddFormats,
+    CheckModel,
+    Ingest,
+    Interrupted,
+    Order,
+    Train,
+)
 from hkd_worker.sweeping import Measuring, Membership
 
 
@@ -168,11 +177,45 @@ class Training:
         return self._verified.get(folder)
 
 
+class Exporting:
+    def __init__(self, attempt: Attempt) -> None:
+        self._attempt = attempt
+        self._start = start = attempt.do(exports.start)
+        self._fetch = functools.cache(attempt.fetch)
+        self._intact("preprocess.json")
+        self.order = AddFormats(
+            start.wanted,
+            self._intact(attempts.STUDENT_WEIGHTS).parent,
+            self._intact("report.json"),
+            attempt.fetch(start.dataset) if start.dataset else None,
+            attempt.folder("out"),
+            attempt.folder("work"),
+        )
+
+    def record(self, reports: list[Any]) -> None:
+        """It reports only that it is alive."""
+
+    def publish(self, result: Result) -> None:
+        files = _named_files(self.order.out)
+        artifacts = [_describe(file) for _, file in files]
+        with self._attempt.stored("artifacts", files) as folder:
+            self._attempt.do(exports.publish, folder, artifacts, result)
+
+    def _intact(self, name: str) -> Path:
+        """Files made from damaged weights would pass every check, and carry the job's scores."""
+        folder, sha256 = self._start.artifacts[name]
+        with suppress(Missing, FileNotFoundError):
+            if sha256_of(file := self._fetch(folder) / name) == sha256:
+                return file
+        raise artifact_damaged(name)
+
+
 WORK: dict[Kind, type[Work]] = {
     "ingest": Ingestion,
     "check_model": ModelCheck,
     "screen": Measuring,
     "train": Training,
+    "export": Exporting,
 }
 
 
