@@ -122,19 +122,13 @@ class Service:
             yield process
 
     @contextmanager
-    def worker(self) -> Iterator[None]:
+    def worker(self) -> Iterator[psutil.Process]:
         """Entered once it is idle, with its spare process's imports done."""
         with self._running("worker") as process:
-            before: list[float] = []
-            while process.poll() is None:
-                time.sleep(0.5)
-                used = [sum(child.cpu_times()[:2]) for child in process.children()]
-                if used and used == before:
-                    break
-                before = used
-            else:
+            wait_until_idle(process)
+            if process.poll() is not None:
                 sys.exit((self.home / "worker.log").read_text())
-            yield
+            yield process
 
     def add_jobs(self, first: int, last: int) -> None:
         """Finished jobs with these numbers."""
@@ -182,6 +176,18 @@ class Service:
 def temporary_service(options: argparse.Namespace) -> Iterator[Service]:
     with TemporaryDirectory() as folder:
         yield Service(Path(folder) / "home", options.database_url, options.broker_url)
+
+
+def wait_until_idle(worker: psutil.Popen) -> None:
+    """Until it has a spare process, and that has done its imports."""
+    before: list[float] = []
+    while worker.poll() is None:
+        time.sleep(0.5)
+        with suppress(psutil.NoSuchProcess):
+            used = [sum(child.cpu_times()[:2]) for child in worker.children()]
+            if used and used == before:
+                return
+            before = used
 
 
 def peak_megabytes(pid: int) -> float:

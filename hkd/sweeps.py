@@ -1,7 +1,8 @@
 """A sweep: what is asked for, and the leaderboard that answers it."""
 
+from collections.abc import Callable
 from datetime import datetime
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self, TypeVar
 
 from pydantic import BeforeValidator, Field, ValidationError, model_validator
 
@@ -36,6 +37,7 @@ AUTO_STUDENTS = (
 )
 MOST_JOBS = 48
 
+Checked = TypeVar("Checked")
 Bound = Annotated[float, Field(gt=0, le=1e6)]
 _LISTED = BeforeValidator(lambda value: value if isinstance(value, list | tuple) else [value])
 _SOME = Field(min_length=1, max_length=MOST_JOBS)
@@ -124,6 +126,26 @@ class SweepSpec(Section):
             parse_spec(common | {"method": it.model_dump(exclude_unset=True) | {"name": it.name}})
             for it in self.methods
         ]
+
+    def sift(
+        self, check: Callable[[list[JobSpec]], Checked]
+    ) -> tuple[list[Checked], list["Dropped"]]:
+        """What `check` makes of each student's jobs, and the students that it refuses.
+
+        A refusal is an error, unless the student came with `auto` and others pass.
+        """
+        passed, refusals = [], {}
+        for student in self.students:
+            jobs = self.jobs_of(student)
+            try:
+                passed.append(check(jobs))
+            except InvalidInput as error:
+                if any(student.name == it.name for it in self.student):
+                    raise
+                refusals[student.name] = error
+        if not passed:
+            raise next(iter(refusals.values()))
+        return passed, [Dropped(student=name, reason=it.message) for name, it in refusals.items()]
 
 
 def parse_sweep(fields: Any) -> SweepSpec:

@@ -5,7 +5,6 @@ from math import prod
 
 from sqlalchemy.orm import Session
 
-from hkd.errors import InvalidInput
 from hkd.resources import Failure
 from hkd.spec import JobSpec, height_width
 from hkd.sweeps import Dropped, Footprint, Screening, SweepSpec, parse_sweep
@@ -27,25 +26,14 @@ class Candidate:
 def candidates(
     store: Store, session: Session, project: str, spec: SweepSpec
 ) -> tuple[list[Candidate], list[Dropped]]:
-    """A student that cannot be trained is an error, unless it came with `auto` and others can."""
-    found, dropped, errors = [], [], []
-    for student in spec.students:
-        requests = spec.jobs_of(student)
+    def check(requests: list[JobSpec]) -> Candidate:
         named = inputs.gather(session, project, requests[0])
-        try:
-            resolved = [named.resolve(request) for request in requests]
-            for job in resolved:
-                pretrained.check_job(job, store.settings.allowed_weights)
-        except InvalidInput as error:
-            if any(student.name == it.name for it in spec.student):
-                raise
-            errors.append(error)
-            dropped.append(Dropped(student=student.name, reason=error.message))
-        else:
-            found.append(Candidate(requests, resolved, named))
-    if not found:
-        raise errors[0]
-    return found, dropped
+        resolved = [named.resolve(request) for request in requests]
+        for job in resolved:
+            pretrained.check_job(job, store.settings.allowed_weights)
+        return Candidate(requests, resolved, named)
+
+    return spec.sift(check)
 
 
 def start(store: Store, lease: Lease) -> tuple[SweepSpec, list[Candidate], list[Dropped]]:

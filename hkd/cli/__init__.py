@@ -19,6 +19,7 @@ from hkd.cli import (
     models,
     projects,
     service,
+    sweeps,
     webhooks,
     weights,
     workers,
@@ -35,6 +36,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 app.command()(distill.distill)
+app.command()(sweeps.sweep)
 app.command()(device.predict)
 app.command()(device.bench)
 app.command()(models.architectures)
@@ -43,6 +45,7 @@ app.command()(service.worker)
 app.command()(service.migrate)
 app.command()(workers.workers)
 app.add_typer(jobs.app, name="jobs")
+app.add_typer(sweeps.app, name="sweeps")
 app.add_typer(datasets.app, name="datasets")
 app.add_typer(models.app, name="models")
 app.add_typer(projects.app, name="projects")

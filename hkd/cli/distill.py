@@ -21,26 +21,28 @@ from hkd.resources import Dataset, Job, WeightsInfo
 from hkd.spec import JobSpec, parse_spec
 from hkd.wording import describe_splits
 
-_IDS = ("mdl_", "job_")
-_NAME = "A timm name, or the id of an uploaded model or of a finished job."
+IDS = ("mdl_", "job_")
+NAME = "A timm name, or the id of an uploaded model or of a finished job."
+Sets = Annotated[
+    list[str] | None,
+    typer.Option("--set", metavar="A.B=V", help="Any field of the spec: training.epochs=20."),
+]
+SpecFile = Annotated[
+    Path | None,
+    typer.Option("--spec", metavar="FILE", help="A spec in JSON or YAML. Options override it."),
+]
 
 
 def distill(
     data: DataArgument,
     out: Annotated[Path, typer.Option(metavar="DIR", help="The folder for the student's files.")],
-    teacher: Annotated[str | None, typer.Option(metavar="NAME", help=_NAME)] = None,
-    student: Annotated[str | None, typer.Option(metavar="NAME", help=_NAME)] = None,
+    teacher: Annotated[str | None, typer.Option(metavar="NAME", help=NAME)] = None,
+    student: Annotated[str | None, typer.Option(metavar="NAME", help=NAME)] = None,
     method: Annotated[
         str | None, typer.Option(metavar="NAME", help=f"One of {', '.join(METHODS)}.")
     ] = None,
-    sets: Annotated[
-        list[str] | None,
-        typer.Option("--set", metavar="A.B=V", help="Any field of the job: training.epochs=20."),
-    ] = None,
-    spec_file: Annotated[
-        Path | None,
-        typer.Option("--spec", metavar="FILE", help="A job in JSON or YAML. Options override it."),
-    ] = None,
+    sets: Sets = None,
+    spec_file: SpecFile = None,
     as_json: JsonOption = False,
 ) -> None:
     """Train a student on DATA, show its progress and download it.
@@ -49,24 +51,24 @@ def distill(
     """
     names = {"teacher": teacher, "student": student, "method": method}
     spec = parse_spec({**gather(spec_file, names, sets or []), "dataset": "DATA"})
-    ids = [m.name for m in (spec.teacher, spec.student) if m and m.name.startswith(_IDS)]
+    ids = [m.name for m in (spec.teacher, spec.student) if m and m.name.startswith(IDS)]
     if not ids:
         resolve(spec, None, {})
     located = locate(data)
-    _check_writable(out)
+    check_writable(out)
     with connect(trains=True) as client:
         if ids:
             _check_with_weights(client, spec, ids)
         with if_interrupted("No job was submitted."):
             dataset = prepare(client, located)
-            _print_dataset(dataset)
+            print_dataset(dataset)
         with if_interrupted("The job may have been submitted. To find out: hkd jobs"):
             job = client.submit(spec, dataset=dataset.id)
         job, files = follow(client, job, out, ours=is_embedded(), introduce=_print_plan)
     summary.print_outcome(job, files, as_json)
 
 
-def _check_writable(out: Path) -> None:
+def check_writable(out: Path) -> None:
     """Learn now, not after hours of training, that the files would have nowhere to go."""
     out = out.expanduser().absolute()
     nearest = next(folder for folder in (out, *out.parents) if folder.exists())
@@ -93,11 +95,11 @@ def _check_with_weights(client: Client, spec: JobSpec, ids: list[str]) -> None:
         # Classes only matter against a dataset, which is the service's check.
         weights[name] = WeightsInfo(architecture=architecture, classes=[], image_size=size)
     # Only the service knows the architecture of a student that itself began from an id.
-    if not any(info.architecture.startswith(_IDS) for info in weights.values()):
+    if not any(info.architecture.startswith(IDS) for info in weights.values()):
         resolve(spec, None, weights)
 
 
-def _print_dataset(dataset: Dataset) -> None:
+def print_dataset(dataset: Dataset) -> None:
     splits = describe_splits(dataset.splits)
     note(f"Dataset {dataset.id}: {len(dataset.classes)} classes; {splits}")
     for warning in dataset.warnings:
