@@ -132,6 +132,8 @@ class ShippedFile(Resource):
     """The median for one image, on the result's `hardware`."""
     top1: float | None = None
     """Where this very file was run over the scored split."""
+    validation: float | None = None
+    """A quantised file's own score on `val`, in the result's `metric`."""
     degraded: bool = False
     """It is quantised, and scores more than a point below the float student."""
     hardware: str | None = None

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import numpy as np
 
-from hkd.resources import Result, Score
+from hkd.resources import Result, Score, SplitName
 from hkd_core.cast import Cast
 from hkd_core.classification import Scored
 from hkd_core.device import fuse_attention
@@ -61,18 +61,23 @@ def publish(
     if "int8" in wanted.formats:
         with cast.samples() as samples:
             files["int8"] = quantise(files["onnx"], network.name, cast.feed, samples)
-        int8 = _score_int8(cast, files["int8"])
+        int8 = _score_int8(cast, files["int8"], cast.split)
     enter_files(report, files, int8, samples[:1])
+    if int8:
+        on_val = int8 if cast.split == "val" else _score_int8(cast, files["int8"], "val")
+        entry = next(it for it in report.result.files if it.name == files["int8"].file.name)
+        entry.validation = cast.task.headline(on_val)
     write_papers(report, cast.student, cast.preprocess, out)
     (out / "preprocess.json").write_text(cast.preprocess.model_dump_json(indent=2), "utf-8")
     return report.result
 
 
-def _score_int8(cast: Cast, file: Exported) -> Score:
+def _score_int8(cast: Cast, file: Exported, split: SplitName) -> Score:
     assert cast.task.scorer
-    with cast.task.scorer.of("quantised student"):
-        answers = cast.task.answers_of(file.of_pixels, cast.scored, cast.device, WORK)
-    return cast.task.scored(answers.predictions, cast.scored.labels, cast.student.network).score
+    batches = cast.feed.scoring(split, cast.preprocess.image_size)
+    with cast.task.scorer.of(f"quantised student on {split}"):
+        answers = cast.task.answers_of(file.of_pixels, batches, cast.device, WORK)
+    return cast.task.scored(answers.predictions, batches.labels, cast.student.network).score
 
 
 def _teacher_latency_ms(teacher: Network) -> float | None:

@@ -10,11 +10,13 @@ from torch.utils.flop_counter import FlopCounterMode
 from hkd.errors import InvalidInput
 from hkd.latency import hardware, onnx_latency_ms
 from hkd.preprocess import Preprocess
-from hkd.spec import Format, JobSpec, height_width
+from hkd.spec import Export, JobSpec, height_width
 from hkd.sweeps import Budget, Dropped, Footprint, Screening
+from hkd_core.data.batches import to_input
 from hkd_core.device import fuse_attention
-from hkd_core.export.formats import FORMATS
-from hkd_core.export.verified import export
+from hkd_core.export.formats import FORMATS, INT8_FILE
+from hkd_core.export.int8 import write_all_int8
+from hkd_core.export.verified import refusing, try_format
 from hkd_core.models.network import Network
 from hkd_core.models.sources import Built, build_student
 
@@ -28,11 +30,11 @@ def screen(
     classes: list[str],
     weights: Mapping[str, Path],
     budget: Budget,
+    cache: Path,
     scratch: Path,
 ) -> tuple[Screening, list[Footprint | None]]:
     """For the student of each resolved spec, its footprint, or None if it is dropped."""
-    format: Format = "onnx"
-    threads, dropped = torch.get_num_threads(), []
+    wanted, threads, dropped = specs[0].export, torch.get_num_threads(), []
     footprints: list[Footprint | None] = []
     for spec in specs:
         figures: dict[str, float] = {}
@@ -41,8 +43,7 @@ def screen(
             figures["gmacs"] = count_gmacs(student.network)
             if not budget.excess(**figures):
                 with TemporaryDirectory(dir=scratch) as folder:
-                    images = student.network.example(2).contiguous()
-                    file = export(student, preprocess, [format], images, Path(folder))[format].file
+                    file = _smallest_file(student, preprocess, wanted, cache, Path(folder))
                     figures["megabytes"] = file.stat().st_size / 1e6
                     figures["latency_ms"] = onnx_latency_ms(file, threads, SECONDS)
             reason = budget.excess(**figures)
@@ -51,8 +52,22 @@ def screen(
         footprints.append(None if reason else Footprint(**figures))
         if reason:
             dropped.append(Dropped(student=spec.student.name, reason=reason, **figures))
-    screening = Screening(file=FORMATS[format].name, hardware=hardware(threads), dropped=dropped)
-    return screening, footprints
+    name = INT8_FILE if "int8" in wanted.formats else FORMATS["onnx"].name
+    return Screening(file=name, hardware=hardware(threads), dropped=dropped), footprints
+
+
+def _smallest_file(
+    student: Built, preprocess: Preprocess, wanted: Export, cache: Path, folder: Path
+) -> Path:
+    """The export also serves as the trial that each job would make before it trains."""
+    pixels = torch.randint(256, (2, *preprocess.image_size, 3), dtype=torch.uint8)
+    images = to_input(pixels, "cpu").contiguous()
+    file, _ = try_format(student, preprocess, "onnx", wanted.opset, images, cache, folder)
+    if "int8" not in wanted.formats:
+        return file
+    with refusing("int8", student.network.name):
+        write_all_int8(file, pixels, folder / INT8_FILE)
+    return folder / INT8_FILE
 
 
 @torch.no_grad()

@@ -10,9 +10,6 @@ from hkd.sweeps import Entry, Footprint, Screening, Sweep, SweepSpec, parse_swee
 from hkd_store import waits
 from hkd_store.tables import JobRow, SweepRow, TaskRow
 
-# A trained file that is larger than the measured one by this share has other layers: an INT8 file
-# has kept some in float.
-OTHER_GRAPH = 0.05
 _READ = ("status", "spec", "result", "curve", "stopped", "error", "finished_at")
 
 
@@ -89,12 +86,16 @@ def _take_result(shown: Entry, result: Result, screening: Screening) -> None:
     """The screening's latency stays where it can: it was taken beside the other students'."""
     if result.validation is not None:
         shown.score = result.validation
-    if file := next((file for file in result.files if file.name == screening.file), None):
-        measured, shown.megabytes = shown.megabytes, file.bytes / 1e6
-        if shown.megabytes > (1 + OTHER_GRAPH) * measured and result.hardware == screening.hardware:
+    if (file := next((it for it in result.files if it.name == screening.file), None)) is None:
+        return
+    shown.megabytes = file.bytes / 1e6
+    if file.validation is not None:
+        shown.score = file.validation
+        # Which of a quantised file's layers stay in float depends on its training.
+        if result.hardware == screening.hardware:
             shown.latency_ms = file.latency_ms
-        if file.degraded:
-            shown.note = f"{file.name} scores more than a point below the float student."
+    if file.degraded:
+        shown.note = f"{file.name} scores more than a point below the float student."
 
 
 def _status(sweep: SweepRow, entries: list[Entry]) -> JobStatus:

@@ -14,6 +14,7 @@ from pathlib import Path
 import numpy as np
 import onnx
 import torch
+from torch import Tensor
 
 from hkd.latency import open_onnx
 from hkd.resources import SplitName
@@ -35,12 +36,14 @@ FLOAT_SHARE = 0.11
 # A range holds all values of this share of the images. The one with less noise is taken.
 COVERAGES = (1, 0.9)
 
+Pixels = ScoringBatches | Sequence[Tensor]
+
 
 def write_int8(source: Path, feed: Feed, at_a_time: int, file: Path) -> Quantisation:
     """`source` is the float ONNX file."""
     calibration = _sample(feed, "train", CALIBRATION_IMAGES, at_a_time)
     checked = _sample(feed, "val", CHECKED_IMAGES, at_a_time)
-    graph = Graph(onnx.load(source), 2 ** (_weight_bits() - 1) - 1)
+    graph = _graph(source)
     gauge, everything = _Gauge(graph, checked), _tensors(graph, [])
     noises = [(gauge.noise(everything, it), it) for it in _calibrate(graph, calibration)]
     noise, seen = min(noises, key=lambda pair: pair[0])
@@ -67,6 +70,16 @@ def write_int8(source: Path, feed: Feed, at_a_time: int, file: Path) -> Quantisa
     )
 
 
+def write_all_int8(source: Path, pixels: Tensor, file: Path) -> None:
+    """With nothing left in float: the smallest that `write_int8` may make. N×H×W×3 `pixels`."""
+    graph = _graph(source)
+    file.write_bytes(graph.quantised(_tensors(graph, []), _calibrate(graph, [pixels])[0]))
+
+
+def _graph(source: Path) -> Graph:
+    return Graph(onnx.load(source), 2 ** (_weight_bits() - 1) - 1)
+
+
 def _weight_bits() -> int:
     """Without VNNI, x86 adds pairs of products in 16 bits, which 8-bit weights can overflow."""
     is_x86 = platform.machine().lower() in ("x86_64", "amd64")
@@ -84,14 +97,14 @@ def _sample(feed: Feed, split: SplitName, count: int, at_a_time: int) -> Scoring
     return replace(batches, indices=chosen.tolist(), size=at_a_time)
 
 
-def _run(model: bytes, outputs: list[str], batches: ScoringBatches) -> Iterator[list[Array]]:
+def _run(model: bytes, outputs: list[str], batches: Pixels) -> Iterator[list[Array]]:
     session = open_onnx(model, torch.get_num_threads())
     for number in range(len(batches)):
         images = to_input(batches[number], "cpu").contiguous()
         yield session.run(outputs, {"images": images.numpy()})
 
 
-def _calibrate(graph: Graph, batches: ScoringBatches) -> list[dict[str, Seen]]:
+def _calibrate(graph: Graph, batches: Pixels) -> list[dict[str, Seen]]:
     """One for each of `COVERAGES`."""
     names = sorted({name for layer in graph.layers for name in layer.activations})
     extremes: dict[str, list[Array]] = {name: [] for name in names}

@@ -102,7 +102,7 @@ def export(
         source = folded if folded and name != "safetensors" else network
         # Each gets its own copy: tracing leaves stand-in tensors in what some models cache.
         alone = replace(student, network=copy.deepcopy(source))
-        with _refusing(name, network.name, opset):
+        with refusing(name, network.name, opset):
             write(alone, preprocess, file)
             predict = FORMATS[name].load(file, alone)
             differences = {
@@ -117,7 +117,7 @@ def export(
 def quantise(exact: Exported, model: str, feed: Feed, images: Tensor) -> Exported:
     """From the float ONNX file, and beside it. Only its score can tell if it is good enough."""
     file = exact.file.with_name(INT8_FILE)
-    with _refusing("int8", model):
+    with refusing("int8", model):
         quantisation = write_int8(exact.file, feed, len(images), file)
         predict = load_onnx(file)
         differences = {
@@ -144,24 +144,42 @@ def try_export(
     """Refuse now a student that could not be exported in the end. A pass is remembered."""
     costs = []
     for name in (name for name in FORMATS if name in wanted.formats):
-        facts = [student.info.architecture, student.network.image_size, name, library_versions()]
-        opset = wanted.opset if name == "onnx" else None
-        verdict = cache / f"export-{digest([*facts, opset])}.json"
         if student.is_timm:
             with suppress(OSError, ValueError):  # not there, or cut short
+                verdict = _verdict(student, name, wanted.opset, cache)
                 costs.append(ExportCost(*json.loads(verdict.read_text())))
                 continue
         with TemporaryDirectory(dir=scratch) as folder:
-            started = time.perf_counter()
-            exported = export(student, preprocess, [name], images, Path(folder), wanted.opset)[name]
-            per_image = exported.latency_ms(images[:1]) / 1000
-            costs.append(ExportCost(time.perf_counter() - started, per_image))
-        with suppress(OSError):
-            verdict.write_text(json.dumps(costs[-1]))
+            tried = try_format(student, preprocess, name, wanted.opset, images, cache, Path(folder))
+        costs.append(tried[1])
     seconds, per_image = sum(cost.seconds for cost in costs), costs[0].per_image
     if "int8" in wanted.formats:
         return ExportCost(seconds + INT8_SECONDS + IMAGES_RUN * per_image, 2 * per_image)
     return ExportCost(seconds, per_image)
+
+
+def try_format(
+    student: Built,
+    preprocess: Preprocess,
+    name: Format,
+    opset: int,
+    images: Tensor,
+    cache: Path,
+    folder: Path,
+) -> tuple[Path, ExportCost]:
+    """Writes the file in `folder`, and remembers the pass in `cache`."""
+    started = time.perf_counter()
+    exported = export(student, preprocess, [name], images, folder, opset)[name]
+    per_image = exported.latency_ms(images[:1]) / 1000
+    cost = ExportCost(time.perf_counter() - started, per_image)
+    with suppress(OSError):
+        _verdict(student, name, opset, cache).write_text(json.dumps(cost))
+    return exported.file, cost
+
+
+def _verdict(student: Built, name: Format, opset: int, cache: Path) -> Path:
+    facts = [student.info.architecture, student.network.image_size, name, library_versions()]
+    return cache / f"export-{digest([*facts, opset if name == 'onnx' else None])}.json"
 
 
 class _Mismatch(Exception):
@@ -189,7 +207,7 @@ def _agrees(folded: Network, images: Tensor, expected: Tensor) -> bool:
 
 
 @contextmanager
-def _refusing(name: Format, model: str, opset: int = OPSET) -> Iterator[None]:
+def refusing(name: Format, model: str, opset: int = OPSET) -> Iterator[None]:
     try:
         with warnings.catch_warnings(action="ignore"):
             yield

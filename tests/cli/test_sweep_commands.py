@@ -10,7 +10,7 @@ from hkd.sweeps import AUTO_STUDENTS, parse_sweep
 from tests.support.scripted import Reply
 
 NOW = "2026-01-01T00:00:00Z"
-DATASET = {"id": "ds_1", "status": "ready", "classes": ["a", "b"], "created_at": NOW}
+DATASET = {"id": "ds_1", "name": None, "status": "ready", "classes": ["a"], "created_at": NOW}
 SIZE = {"megabytes": 8.9, "gmacs": 0.3, "latency_ms": 4.5, "method": "kd"}
 BOARD = [
     SIZE | {"job": "job_2", "student": "[b]", "status": "succeeded", "score": 0.9, "pareto": True},

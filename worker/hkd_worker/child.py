@@ -124,11 +124,11 @@ def _carry_out(order: Order, line: Line) -> Any:
             from hkd_core.weights.upload import convert
 
             return convert(upload, info, out)
-        case Screen(specs, classes, weights, budget, scratch):
+        case Screen(specs, classes, weights, budget, cache, scratch):
             line.keep_pulse(None)
             from hkd_core.screening import screen
 
-            return screen(specs, classes, weights, budget, scratch)
+            return screen(specs, classes, weights, budget, cache, scratch)
         case AddFormats(wanted, artifacts, report, dataset, out, scratch):
             line.keep_pulse(None)
             from hkd_core.export.later import add_formats

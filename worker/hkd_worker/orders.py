@@ -45,6 +45,7 @@ class Screen:
     classes: list[str]
     weights: dict[str, Path]
     budget: Budget
+    cache: Path
     scratch: Path
 
 

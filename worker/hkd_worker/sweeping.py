@@ -35,6 +35,7 @@ class Measuring:
             DatasetSummary.model_validate(named[0].dataset.summary).classes,
             {id: attempt.fetch(files[id][0]) / files[id][1] for id in wanted},
             spec.budget,
+            cache.folder(attempt.store, attempt.lease.project),
             attempt.folder("work"),
         )
 
