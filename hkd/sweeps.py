@@ -172,7 +172,7 @@ class Entry(Footprint):
     status: JobStatus | Literal["stopped"]
     """`stopped` is a job that the sweep cancelled as a clear loser."""
     score: float | None = None
-    """On `val`, in the sweep's metric: of the shipped weights, or the best so far."""
+    """On `val`, in the sweep's metric: of its `file`, or the best so far."""
     pareto: bool = False
     """It has succeeded, and no other such job is as good in score, size and latency at once."""
     within_budget: bool = True

@@ -40,8 +40,16 @@ def show(session: Session, row: SweepRow) -> Sweep:
     if all(ends := [job.finished_at for job in jobs]):
         sweep.finished_at = max([row.screened_at, *filter(None, ends)])
     if sweep.status == "failed":
-        sweep.error = Failure(**row.error) if row.error else _no_winner(sweep.leaderboard)
+        sweep.error = Failure.model_validate(row.error)
     return sweep
+
+
+def conclude(row: SweepRow, jobs: Sequence[JobRow]) -> None:
+    """Once all its jobs have ended. Deleting any of them afterwards does not change its status."""
+    spec = parse_sweep(row.request)
+    entries = [entry(row, spec, job) for job in jobs]
+    row.cancelled |= all(it.status == "cancelled" for it in entries)
+    row.error = None if any(it.can_win for it in entries) else _no_winner(entries).model_dump()
 
 
 def entry(sweep: SweepRow, spec: SweepSpec, job: JobRow) -> Entry:
@@ -106,9 +114,7 @@ def _status(sweep: SweepRow, entries: list[Entry]) -> JobStatus:
         return "paused"
     if sweep.cancelled:
         return "cancelled"
-    if any(it.can_win for it in entries):
-        return "succeeded"
-    return "cancelled" if statuses == {"cancelled"} else "failed"
+    return "failed" if sweep.error else "succeeded"
 
 
 def _no_winner(entries: list[Entry]) -> Failure:

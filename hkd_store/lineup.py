@@ -11,7 +11,7 @@ from sqlalchemy.orm import Session
 
 from hkd.spec import JobSpec
 from hkd.sweeps import Footprint
-from hkd_store import folders
+from hkd_store import folders, leaderboard
 from hkd_store.tables import JobRow, SweepRow, TaskRow
 
 # These store the teacher's outputs. The quickest is first, since the others wait for it.
@@ -42,6 +42,7 @@ def advance(session: Session, project: str, sweep: str) -> list[Member]:
         row = session.get_one(SweepRow, (project, sweep))
         folders.drop(session, row.folder)
         row.folder, row.outputs = None, {}
+        leaderboard.conclude(row, [job for job, _ in everyone])
     taught = [(job, task) for job, task in everyone if job.spec["method"]["name"] != "none"]
     states = {task.state for _, task in taught}
     waiting = [(job, task) for job, task in taught if task.state == "waiting"]

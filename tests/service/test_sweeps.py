@@ -38,6 +38,7 @@ on_postgres = pytest.mark.parametrize("settings", ["postgres"], indirect=True)
 LARGE_VAL = SUMMARY.model_copy(update={"splits": SUMMARY.splits | {"val": 1000}})
 SIZES = {"resnet34": 8, "resnet18": 4, "resnet10t": 2}
 EPOCHS = 9
+INT8 = "student.int8.onnx"
 
 
 def fields(dataset, **more):
@@ -50,7 +51,7 @@ def dataset_of(store, summary=LARGE_VAL):
     return ingest(store, summary)
 
 
-def measure(store, lease):
+def measure(store, lease, file="student.onnx"):
     spec, students, _ = screenings.start(store, lease)
     fitting, dropped = [], []
     for student in students:
@@ -60,7 +61,7 @@ def measure(store, lease):
             dropped.append(Dropped(student=name, reason=excess, **figures))
         else:
             fitting.append((student, Footprint(**figures)))
-    screening = Screening(file="student.onnx", hardware="a test", dropped=dropped)
+    screening = Screening(file=file, hardware="a test", dropped=dropped)
     screenings.publish(store, lease, screening, fitting)
 
 
@@ -144,6 +145,10 @@ def test_a_sweep_drops_trains_and_chooses_on_validation(api, store, refusal):
     refusal(api.post(f"{path}/cancel"), 409, "sweep_finished")
     assert api.delete(f"/jobs/{sweep['best']}").status_code == 204
     assert api.get("/sweeps").json()["items"][0]["best"] == leader.subject
+    # With no job left that could win, it has still succeeded.
+    for lease in (leader, others[1]):
+        api.delete(f"/jobs/{lease.subject}")
+    assert [api.get(path).json()[field] for field in ("status", "best")] == ["succeeded", None]
     assert api.delete(path).status_code == 204
     assert api.get("/jobs").json()["items"] == api.get("/sweeps").json()["items"] == []
     assert len(kept_folders(store)) == 1
@@ -183,6 +188,23 @@ def test_a_sweep_with_no_winner_says_why(store):
     leases.fail(store, claim_job(store), Failure(code="diverged", message="It diverged."))
     error = sweeps.get(store, PROJECT, sweep.id).error
     assert (error.code, error.message.endswith("It diverged.")) == ("no_winner", True)
+
+
+@on_sqlite
+def test_an_int8_file_is_ranked_by_its_own_score_and_latency(store):
+    export = {"formats": ["int8"]}
+    spec = fields(dataset_of(store), export=export, budget={"max_latency_ms": 9})
+    id = sweeps.submit(store, PROJECT, parse_sweep(spec | {"student": list(SIZES)})).id
+    measure(store, claim_job(store), INT8)
+    for score, latency_ms in [(0.9, 10), (0.6, 5), (0.8, 3)]:
+        file = ShippedFile(name=INT8, bytes=10**6, latency_ms=latency_ms, validation=score)
+        told = {"validation": 1 - score, "files": [file], "hardware": "a test"}
+        lease, result = claim_job(store), RESULT.model_copy(update=told)
+        attempts.publish(store, lease, staged(store, lease), [], result, WEIGHTS)
+    sweep = sweeps.get(store, PROJECT, id)
+    board = [(it.score, it.latency_ms, it.within_budget) for it in sweep.leaderboard]
+    assert board == [(0.9, 10, False), (0.8, 3, True), (0.6, 5, True)]
+    assert sweep.best == lease.subject
 
 
 @on_sqlite
