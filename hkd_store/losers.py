@@ -18,6 +18,9 @@ from hkd_store.tables import DatasetRow, Document, JobRow, SweepRow
 
 # Shares of a job's epochs. Earlier scores say little, and a later stop saves little.
 EARLIEST, LATEST = 1 / 3, 0.8
+# Until batch norm's running statistics have settled, a student that learns may score as if it
+# guessed.
+LEAST_STEPS = 50
 STANDARD_ERRORS = 2
 MARGIN = 0.02
 # A student that is faster or smaller than its rival may be on the Pareto front.
@@ -40,7 +43,7 @@ def judge(store: Store, lease: Lease, epochs: Sequence[Measurement]) -> None:
                 curve = [*curve, {"share": share, "score": score}]
         job.curve = curve
         # One that was stopped before has been resumed on purpose.
-        if job.stopped or not EARLIEST <= share <= LATEST:
+        if job.stopped or not EARLIEST <= share <= LATEST or epochs[-1].step < LEAST_STEPS:
             return
         if reason := _verdict(session, job, share):
             job.stopped = reason

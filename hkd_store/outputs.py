@@ -8,9 +8,9 @@ from hkd_store.tables import SweepRow
 
 
 def wanted_by(store: Store, lease: Lease, sweep: str) -> set[str]:
-    """The methods of the jobs that wait, unless this worker is the only one to run them."""
+    """The methods of the jobs that wait, unless this process is the only one to run them."""
     with leases.held(store, lease) as (session, task):
-        if workers.count(session, task.scope) < 2:
+        if workers.count_processes(session, task.scope) < 2:
             return set()
         members = lineup.members(session, lease.project, sweep)
         return {job.spec["method"]["name"] for job, its in members if its.state == "waiting"}

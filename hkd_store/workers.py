@@ -40,8 +40,10 @@ def alive(store: Store) -> list[Worker]:
     return [Worker.model_validate(vars(row) | {"running": running[row.name]}) for row in rows]
 
 
-def count(session: Session, scope: str) -> int:
-    return session.scalars(select(func.count()).where(_ALIVE, WorkerRow.scope == scope)).one()
+def count_processes(session: Session, scope: str) -> int:
+    """The workers of one process, one for each GPU, share a disk."""
+    starts = select(WorkerRow.host, WorkerRow.started_at).where(_ALIVE, WorkerRow.scope == scope)
+    return len(session.execute(starts.distinct()).all())
 
 
 def most_devices(session: Session) -> dict[str, int]:

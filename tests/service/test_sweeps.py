@@ -71,11 +71,11 @@ def started(store, **more):
     return sweeps.get(store, PROJECT, id)
 
 
-def learn(store, lease, scores):
+def learn(store, lease, scores, steps=100):
     """Returns the epochs that it was allowed."""
     attempts.record(store, lease, [("distilling", Progress(epochs=EPOCHS))])
     for epoch, score in enumerate(scores, 1):
-        at = {"phase": "distilling", "epoch": epoch, "step": epoch}
+        at = {"phase": "distilling", "epoch": epoch, "step": steps * epoch}
         try:
             losers.judge(
                 store, lease, [Measurement(kind="epoch", **at, values={"val_top1": score})]
@@ -256,6 +256,14 @@ def test_only_a_clear_loser_is_stopped(store, method, scores, stop_early, epochs
         assert "where resnet34 by kd had" in other.note
         jobs.resume(store, PROJECT, other.job)
         assert learn(store, claim_job(store), scores) == 9
+
+
+@on_sqlite
+def test_no_job_is_judged_on_its_first_steps(store):
+    started(store)
+    learn(store, leader := claim_job(store), RISING)
+    finish(store, leader, 0.9)
+    assert learn(store, claim_job(store), [0.3] * 9, steps=10) == 5
 
 
 def test_a_small_validation_split_shows_no_loser():

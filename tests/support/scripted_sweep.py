@@ -32,7 +32,7 @@ def run_job(spec, dataset, weights, out, host):
     values = {"val_top1": SCORES[spec.student.name]}
     host.progress("distilling", Progress(epochs=spec.training.epochs))
     for epoch in range(1, spec.training.epochs + 1):
-        at = {"phase": "distilling", "epoch": epoch, "step": epoch}
+        at = {"phase": "distilling", "epoch": epoch, "step": 100 * epoch}
         host.measure(Measurement(kind="epoch", **at, values=values))
         # A call has the report stored at once.
         host.load_plan()

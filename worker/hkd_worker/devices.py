@@ -49,6 +49,7 @@ class Machine:
         self.seats = [Seat(name, found)]
         if per_gpu and len(found) > 1:
             self.seats = [Seat(f"{name}-gpu{n}", (gpu,)) for n, gpu in enumerate(found)]
+        self._started_at = now()
         self.entries = [self._describe(seat) for seat in self.seats]
         self._busy: set[str] = set()
         self._lock = Lock()
@@ -87,7 +88,7 @@ class Machine:
             devices=self._devices,
             gpus=models,
             running=[],
-            started_at=now(),
+            started_at=self._started_at,
         )
 
 
