@@ -1,23 +1,36 @@
-"""What `POST /jobs/{id}/predict` takes over the model's own time, and what other requests notice.
+"""What a prediction takes over the model's own time, and what other requests notice of it.
 
     python benchmarks/prediction.py STUDENT.onnx [--database-url URL --broker-url URL]
 
 The file is any job's. Each request is timed next to a bare run of the file with the same threads,
-so that both see the same machine. The images are JPEGs of smooth noise, about as large as photos.
+so that both see the same machine. The images are smooth noise, as large in bytes as photos.
 """
 
 import statistics
+import subprocess
+import sys
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from functools import partial
+from http.client import HTTPConnection
 from io import BytesIO
 from pathlib import Path
 from random import Random
 
-import psutil
 from PIL import Image
-from service_setup import MB, PROJECT, Service, job_id, options_of, row, table, temporary_service
+from service_setup import (
+    HKD,
+    MB,
+    PROJECT,
+    Service,
+    job_id,
+    options_of,
+    row,
+    table,
+    temporary_service,
+)
 
 from hkd import Client
 from hkd.latency import hardware
@@ -28,15 +41,21 @@ from hkd_store.folders import Written
 from hkd_store.storage import sha256_of
 from hkd_store.tables import JobRow
 
-SIZES = [(256, 256), (640, 480), (1920, 1080), (4000, 3000)]
+IMAGES = [
+    (256, 256, "JPEG"),
+    (640, 480, "JPEG"),
+    (1920, 1080, "JPEG"),
+    (4000, 3000, "JPEG"),
+    (1920, 1080, "PNG"),
+]
 CLIENTS = 8
 
 
-def photo(width: int, height: int) -> bytes:
+def photo(width: int, height: int, format: str) -> bytes:
     coarse = width // 8, height // 8
     noise = Image.frombytes("RGB", coarse, Random(0).randbytes(3 * coarse[0] * coarse[1]))
     file = BytesIO()
-    noise.resize((width, height), Image.Resampling.BICUBIC).save(file, "JPEG", quality=85)
+    noise.resize((width, height), Image.Resampling.BICUBIC).save(file, format, quality=85)
     return file.getvalue()
 
 
@@ -50,30 +69,45 @@ def give_student(service: Service, number: int, file: Path) -> None:
         job.artifacts = [{"name": name, "bytes": size, "sha256": sha256_of(file)}]
 
 
-def ms(run: Callable[[], object], clock: Callable[[], float] = time.perf_counter) -> float:
-    started = clock()
+def ms(run: Callable[[], object]) -> float:
+    started = time.perf_counter()
     run()
-    return 1000 * (clock() - started)
+    return 1000 * (time.perf_counter() - started)
 
 
-def overhead(client: Client, api: psutil.Process, predictor: Predictor, runs: int) -> None:
-    """The last two columns are processor time, which a busy machine disturbs far less."""
-    table("JPEG, ms", "The model", "The request", "Over", "API's CPU over", "Of which preparing")
-    for width, height in SIZES:
-        image = photo(width, height)
-        model = partial(predictor.session.run, None, {"images": predictor.pixels(image)})
-        request = partial(client.predict, job_id(1), image)
-        rounds, model_cpu, api_cpu = [], 0.0, -sum(api.cpu_times()[:2])
-        for _ in range(runs):
-            model_cpu -= time.process_time()
-            own = ms(model)
-            model_cpu += time.process_time()
-            rounds.append((own, ms(request)))
-        api_cpu += sum(api.cpu_times()[:2])
-        own, whole = map(statistics.median, zip(*rounds, strict=True))
-        preparing = min(ms(partial(predictor.pixels, image), time.process_time) for _ in range(3))
-        figures = own, whole, whole - own, 1000 * (api_cpu - model_cpu) / runs, preparing
-        row(f"{width}×{height}, {len(image) // 1000:,} kB", *(f"{it:.1f}" for it in figures))
+def post(connection: HTTPConnection, key: str, image: bytes) -> None:
+    headers = {"Authorization": f"Bearer {key}"}
+    connection.request("POST", f"/jobs/{job_id(1)}/predict", image, headers)
+    if b'"predictions"' not in (answer := connection.getresponse().read()):
+        sys.exit(answer.decode())
+
+
+def command(student: Path, files: list[Path]) -> float:
+    arguments = [*HKD, "predict", str(student), *map(str, files), "--json"]
+    return ms(partial(subprocess.run, arguments, check=True, capture_output=True))
+
+
+def overhead(service: Service, client: Client, student: Path, runs: int) -> None:
+    predictor, file, starts = Predictor(student), service.home / "image", []
+    table("Image, ms", "The model", "Preparing", "REST, over", "Client, over", "Command, over")
+    for width, height, format in IMAGES:
+        file.write_bytes(image := photo(width, height, format))
+        with closing(HTTPConnection("127.0.0.1", service.port)) as connection:
+            steps = (
+                partial(predictor.session.run, None, {"images": predictor.pixels(image)}),
+                partial(predictor.pixels, image),
+                partial(post, connection, service.key, image),
+                partial(client.predict, job_id(1), image),
+            )
+            rounds = [list(map(ms, steps)) for _ in range(runs)]
+        model, preparing, *whole = map(statistics.median, zip(*rounds, strict=True))
+        # Enough further images that the jitter of the command's start does not count.
+        starts.append(command(student, [file]))
+        whole.append((command(student, [file] * (2 * runs + 1)) - starts[-1]) / (2 * runs))
+        figures = model, preparing, *(each - model for each in whole)
+        name = f"{width}×{height} {format}, {len(image) // 1000:,} kB"
+        row(name, *(f"{figure:.1f}" for figure in figures))
+    print(f"\n`hkd predict` takes {statistics.median(starts):.0f} ms to its first answer.")
 
 
 def meanwhile(client: Client, name: str, *works: Callable[[], object]) -> None:
@@ -90,7 +124,7 @@ def meanwhile(client: Client, name: str, *works: Callable[[], object]) -> None:
 def main() -> None:
     parser = options_of(__doc__)
     parser.add_argument("student", type=Path)
-    parser.add_argument("--runs", type=int, default=100)
+    parser.add_argument("--runs", type=int, default=50)
     options = parser.parse_args()
     print(f"{options.student.stat().st_size / MB:.1f} MB on {hardware(THREADS)}")
     with temporary_service(options) as service:
@@ -98,7 +132,7 @@ def main() -> None:
         for number in (1, 2):
             give_student(service, number, options.student)
         with service.api() as api, service.client() as client:
-            small = photo(*SIZES[1])
+            small = photo(*IMAGES[1])
             client.job(job_id(1))
             before = api.memory_info().rss
             table("`GET /jobs/{id}` during", "Median, ms", "Slowest, ms")
@@ -112,7 +146,7 @@ def main() -> None:
                     client.predict(job_id(1), small)
 
             meanwhile(client, f"{CLIENTS} clients' predictions", *[stream] * CLIENTS)
-            overhead(client, api, Predictor(options.student), options.runs)
+            overhead(service, client, options.student, options.runs)
             print(f"\nThe API holds {before / MB:.0f} MB, and {after / MB:.0f} MB with a student.")
 
 

@@ -1,11 +1,13 @@
 """Image files to pictures, in one way for ingestion, training and prediction."""
 
+import math
 import re
 from functools import lru_cache
 from io import BytesIO
 
 import numpy as np
 from PIL import ExifTags, Image, ImageCms, UnidentifiedImageError
+from PIL.JpegImagePlugin import JpegImageFile
 
 from hkd.errors import InvalidInput
 from hkd.limits import DEFAULT_LIMITS, Limits
@@ -31,14 +33,23 @@ _UPRIGHT = {
     8: Image.Transpose.ROTATE_90,
 }
 _PNG_DEPTH_OFFSET = 24
+# The start of a lossless frame: its marker, and its length for 1 to 10 channels.
+_LOSSLESS_JPEG = re.compile(rb"\xff[\xc3\xc7\xcb\xcf]\0[\x0b-\x26]")
 
 
-def decode(data: bytes, limits: Limits = DEFAULT_LIMITS) -> Image.Image:
-    """The picture that a viewer shows: upright, 8-bit RGB, with transparency on white."""
+def decode(
+    data: bytes, limits: Limits = DEFAULT_LIMITS, least_side: int | None = None
+) -> Image.Image:
+    """The picture that a viewer shows: upright, 8-bit RGB, with transparency on white.
+
+    With `least_side`, a JPEG may come smaller, and so sooner, but with no side shorter than that.
+    """
     try:
         image = Image.open(BytesIO(data), formats=FORMATS)
         if image.width * image.height > limits.pixels:
             raise Image.DecompressionBombError
+        if least_side and isinstance(image, JpegImageFile):
+            _decode_smaller(image, data, least_side)
         image.load()
         if image.format == "PNG":
             _scale_colour_key(image, depth=data[_PNG_DEPTH_OFFSET])
@@ -60,6 +71,16 @@ def decode(data: bytes, limits: Limits = DEFAULT_LIMITS) -> Image.Image:
     # The orientation and the profile have been applied, and must not be applied again.
     picture.info = {}
     return picture
+
+
+def _decode_smaller(image: JpegImageFile, data: bytes, least_side: int) -> None:
+    # Only by a divisor of both sides, so that a crop shows the same part of the picture.
+    divisor = math.gcd(8, *image.size)
+    while divisor > 1 and min(image.size) < divisor * least_side:
+        divisor //= 2
+    # libjpeg gives a lossless file's rows at full length, whatever room Pillow has made for them.
+    if divisor > 1 and not _LOSSLESS_JPEG.search(data):
+        image.draft(None, (image.width // divisor, image.height // divisor))
 
 
 def _turn(image: Image.Image) -> Image.Transpose | None:

@@ -30,7 +30,8 @@ class Predictor:
 
     def pixels(self, image: bytes, limits: Limits = DEFAULT_LIMITS) -> NDArray[np.float32]:
         """The model's input for an image file: 1×3×H×W, from 0 to 1."""
-        picture = np.asarray(self.preprocess.apply(decode(image, limits)))
+        decoded = decode(image, limits, self.preprocess.least_side())
+        picture = np.asarray(self.preprocess.apply(decoded))
         return np.ascontiguousarray(picture.transpose(2, 0, 1)[None], np.float32) / np.float32(255)
 
     def predict(

@@ -1,5 +1,6 @@
 """How an image is fitted to a model's input, for scoring and prediction: `preprocess.json`."""
 
+import math
 from typing import Literal, Self
 
 import numpy as np
@@ -12,6 +13,8 @@ from hkd.spec import Fit
 # The centre crop's share of the short side, as in ImageNet's 224 of 256.
 CROP_SHARE = 0.875
 RESAMPLING = Image.Resampling.BICUBIC
+# A large JPEG is decoded at twice the detail that the model sees, and no smaller than this.
+_LEAST_SIDE = 512
 
 Box = tuple[float, float, float, float]
 """Left, top, right and bottom."""
@@ -42,6 +45,11 @@ class Preprocess(BaseModel):
     def apply(self, image: Image.Image, size: tuple[int, int] | None = None) -> Image.Image:
         """`size` renders the same part of the image for a model with another input size."""
         return render(image, self._window(image), size or self.image_size, self.fit)
+
+    def least_side(self, size: tuple[int, int] | None = None) -> int:
+        """For `hkd.images.decode`: the side beyond which `apply` has no use for more pixels."""
+        zoom = max(a / b for a, b in zip(size or self.image_size, self.image_size, strict=True))
+        return max(_LEAST_SIDE, math.ceil(2 * zoom * max(self.resize or 0, *self.image_size)))
 
     def _window(self, image: Image.Image) -> Box:
         if self.resize is None:

@@ -1,6 +1,8 @@
 """`hkd predict` and `hkd bench`: a downloaded student on this machine, with no torch or service."""
 
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -150,25 +152,32 @@ def _is_image(file: Path) -> bool:
 
 
 def _classify(predictor: "Predictor", files: list[Path], top: int) -> Iterator[Outcome]:
+    """Two at a time, so that one is decoded while the model runs on the other."""
+    with ThreadPoolExecutor(2) as pool, Stages() as stages:
+        try:
+            for done, outcome in enumerate(pool.map(partial(_outcome, predictor, top), files), 1):
+                if len(files) > _IMAGES_WITHOUT_PROGRESS:
+                    detail = f"{done:,} of {len(files):,} images"
+                    stages.show("predicting", done, len(files), detail)
+                if "error" in outcome:
+                    warn(f"{outcome['file']}: {outcome['error']}")
+                yield outcome
+        finally:
+            # Or Ctrl-C would wait for all the rest.
+            pool.shutdown(cancel_futures=True)
+
+
+def _outcome(predictor: "Predictor", top: int, file: Path) -> Outcome:
     """One bad file does not cost the others their answers."""
-    with Stages() as stages:
-        for done, file in enumerate(files):
-            if len(files) > _IMAGES_WITHOUT_PROGRESS:
-                stages.show("predicting", done, len(files), f"{done:,} of {len(files):,} images")
-            try:
-                # A film that a shell's * has matched is refused without being read.
-                is_other = file.is_file() and not _is_image(file)
-                predictions = predictor.predict(b"" if is_other else file, top)
-            except (HkdError, OSError) as error:
-                cause = (
-                    error.strerror
-                    if isinstance(error, OSError)
-                    else error.message.removeprefix("image: ")
-                )
-                warn(f"{file}: {cause}")
-                yield {"file": str(file), "error": cause}
-            else:
-                yield {"file": str(file), "predictions": [it.model_dump() for it in predictions]}
+    try:
+        # A film that a shell's * has matched is refused without being read.
+        is_other = file.is_file() and not _is_image(file)
+        predictions = predictor.predict(b"" if is_other else file, top)
+    except OSError as error:
+        return {"file": str(file), "error": error.strerror}
+    except HkdError as error:
+        return {"file": str(file), "error": error.message.removeprefix("image: ")}
+    return {"file": str(file), "predictions": [it.model_dump() for it in predictions]}
 
 
 def _row(outcome: Outcome) -> list[str]:

@@ -67,7 +67,8 @@ class Feed:
         """The split as the exported student sees it, or a sample of so many images `per_class`."""
         split = self.dataset.split(name)
         file = self.scratch / f"{name}-scoring-{size[0]}x{size[1]}.pixels"
-        pictures = Pictures(split, np.tile(size, (len(split), 1)), self.preprocess.apply, file)
+        sizes, least_side = np.tile(size, (len(split), 1)), self.preprocess.least_side(size)
+        pictures = Pictures(split, sizes, self.preprocess.apply, file, least_side)
         if per_class is None:
             return ScoringBatches(pictures, range(len(split)))
         order = np.random.default_rng(0).permutation(len(split))

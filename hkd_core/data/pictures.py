@@ -20,10 +20,16 @@ class Pictures:
     """Processes share the file. What does not fit on the disk is decoded at each use."""
 
     def __init__(
-        self, split: Split, sizes: NDArray[np.int64], prepare: Prepare, file: Path
+        self,
+        split: Split,
+        sizes: NDArray[np.int64],
+        prepare: Prepare,
+        file: Path,
+        least_side: int | None = None,
     ) -> None:
         """`prepare` brings an image to its height and width in the N×2 `sizes`."""
         self.split, self.sizes, self.prepare, self.file = split, sizes, prepare, file
+        self.least_side = least_side
         # A record is the pixels and then a byte that says they are all there.
         self.offsets = np.concatenate([[0], np.cumsum(3 * sizes.prod(axis=1) + 1)])
         self.budget = shutil.disk_usage(file.parent).free // 4
@@ -41,7 +47,8 @@ class Pictures:
             if file.read(1) == FILLED:
                 file.seek(start)
                 return Image.frombytes("RGB", (width, height), file.read(end - 1 - start))
-        picture = self.prepare(decode(self.split.read(index)), (height, width))
+        decoded = decode(self.split.read(index), least_side=self.least_side)
+        picture = self.prepare(decoded, (height, width))
         if end <= self.budget:
             with suppress(OSError), self.file.open("r+b", buffering=0) as file:
                 file.seek(start)

@@ -52,6 +52,37 @@ def test_exif_orientation_is_applied_once(format, orientation, stored):
     assert np.array_equal(decode(encoded(image, "PNG")), UPRIGHT)
 
 
+@pytest.mark.parametrize(
+    ("stored", "format", "decoded"),
+    [
+        ((1280, 1024), "JPEG", (128, 160)),
+        ((1280, 1016), "JPEG", (254, 320)),
+        ((1282, 1024), "JPEG", (512, 641)),
+        ((1281, 1024), "JPEG", (1024, 1281)),
+        ((320, 248), "JPEG", (248, 320)),
+        ((320, 256), "PNG", (256, 320)),
+    ],
+)
+def test_a_jpeg_shrinks_by_a_divisor_of_its_sides(stored, format, decoded):
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    data = encoded(Image.new("L", stored), format, exif=exif)
+    assert (decode(data, least_side=128).size, decode(data).size) == (decoded, stored[::-1])
+    with pytest.raises(TooLarge):
+        decode(data, Limits(pixels=stored[0] * stored[1] - 1), 128)
+
+
+def test_a_lossless_jpeg_is_decoded_whole():
+    def segment(marker, body):
+        return struct.pack(">2BH", 0xFF, marker, len(body) + 2) + body
+
+    # Its one Huffman code says that a pixel equals the last.
+    frame = segment(0xC3, struct.pack(">B2H4B", 8, 64, 64, 1, 1, 0x11, 0))
+    scan = segment(0xC4, b"\0\1" + bytes(16)) + segment(0xDA, b"\1\1\0\1\0\0") + bytes(512)
+    image = decode(b"\xff\xd8" + frame + scan + b"\xff\xd9", least_side=8)
+    assert image.getcolors() == [(64 * 64, (128, 128, 128))]
+
+
 def test_a_damaged_exif_block_does_not_spoil_the_picture():
     assert np.array_equal(decode(encoded(Image.fromarray(UPRIGHT), "PNG", exif=b"junk")), UPRIGHT)
 

@@ -58,13 +58,28 @@ def test_a_batch_depends_on_seed_and_step_alone(dataset, tmp_path):
     assert (in_order[8].targets % 1).any()
 
 
+@pytest.fixture(scope="module")
+def large_photos(tmp_path_factory):
+    root, random = tmp_path_factory.mktemp("large"), np.random.default_rng(0)
+    for number in range(4):
+        coarse = Image.fromarray(random.integers(256, size=(32, 48, 3), dtype=np.uint8))
+        (root / "in" / CLASSES[number % 2]).mkdir(parents=True, exist_ok=True)
+        coarse.resize((1536, 1024)).save(root / "in" / CLASSES[number % 2] / f"{number}.jpg")
+    (root / "out").mkdir()
+    ingest(root / "in", root / "out")
+    return root / "out"
+
+
 @pytest.mark.parametrize("fit", ["crop", "stretch", "pad"])
-def test_a_prediction_sees_the_very_pixels_that_were_scored(ramps, tmp_path, fit):
-    feed = feed_of(ramps, tmp_path, fit, (16, 24))
+def test_a_prediction_sees_the_very_pixels_that_were_scored(large_photos, tmp_path, fit):
+    feed = feed_of(large_photos, tmp_path, fit, (96, 128))
     (tmp_path / "student.onnx").write_bytes(colour_student(preprocess=feed.preprocess))
-    pixels = Predictor(tmp_path / "student.onnx").pixels(feed.dataset.split("val").read(0))
-    scored = to_input(feed.scoring("val", (16, 24)).take([0]), torch.device("cpu"))
+    file = feed.dataset.split("val").read(0)
+    pixels = Predictor(tmp_path / "student.onnx").pixels(file)
+    scored = to_input(feed.scoring("val", (96, 128)).take([0]), torch.device("cpu"))
     assert torch.equal(torch.from_numpy(pixels), scored)
+    whole = np.asarray(feed.preprocess.apply(pictures.decode(file))).transpose(2, 0, 1)
+    assert 0 < np.abs((255 * pixels).round() - whole).mean() < 1
 
 
 def test_teacher_and_student_see_the_same_crop(ramps, tmp_path):
@@ -107,7 +122,7 @@ def test_flips_and_crops_can_be_turned_off(ramps, tmp_path):
 def test_images_are_decoded_once_while_the_disk_has_room(dataset, tmp_path, monkeypatch, room):
     decoded, decode = [], pictures.decode
     expected = feed_of(dataset, tmp_path / "a").training([SIZE], 36, 0)[2]
-    monkeypatch.setattr(pictures, "decode", lambda data: decoded.append(1) or decode(data))
+    monkeypatch.setattr(pictures, "decode", lambda data, **_: decoded.append(1) or decode(data))
     batches = feed_of(dataset, tmp_path / "b").training([SIZE], 36, 0)
     if not room:
         batches.streams[0].views.pictures.budget = 0

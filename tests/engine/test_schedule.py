@@ -104,7 +104,7 @@ def test_a_baseline_fits_after_a_resume_or_a_change_of_pace(
 
 def test_slow_decoding_counts_against_the_time(clock, dataset, tmp_path, monkeypatch):
     decode = pictures.decode
-    monkeypatch.setattr(pictures, "decode", lambda content: clock(2) and decode(content))
+    monkeypatch.setattr(pictures, "decode", lambda data, **_: clock(2) and decode(data))
     run(
         dataset,
         tmp_path,
@@ -118,7 +118,7 @@ def test_slow_decoding_counts_against_the_time(clock, dataset, tmp_path, monkeyp
 
 def test_a_slow_start_costs_no_steps_that_the_time_allows(clock, dataset, tmp_path, monkeypatch):
     decode, host = pictures.decode, new_host(tmp_path)
-    monkeypatch.setattr(pictures, "decode", lambda content: clock(2) and decode(content))
+    monkeypatch.setattr(pictures, "decode", lambda data, **_: clock(2) and decode(data))
     run(dataset, tmp_path, host, None, {"epochs": 20, "max_minutes": 7.5}, method="none")
     assert host.steps == 100
 
