@@ -2,8 +2,8 @@
 
     python benchmarks/prediction.py STUDENT.onnx [--database-url URL --broker-url URL]
 
-The file is any job's. Each request is timed next to a bare run of the file with the same threads,
-so that both see the same machine. The images are smooth noise, as large in bytes as photos.
+The file is any job's. The model's own time is that of bare runs, one after another, with the
+service's threads. The images are smooth noise, as large in bytes as photos.
 """
 
 import statistics
@@ -99,8 +99,9 @@ def overhead(service: Service, client: Client, student: Path, runs: int) -> None
                 partial(post, connection, service.key, image),
                 partial(client.predict, job_id(1), image),
             )
-            rounds = [list(map(ms, steps)) for _ in range(runs)]
-        model, preparing, *whole = map(statistics.median, zip(*rounds, strict=True))
+            model, preparing, *whole = [
+                statistics.median(ms(step) for _ in range(runs)) for step in steps
+            ]
         # Enough further images that the jitter of the command's start does not count.
         starts.append(command(student, [file]))
         whole.append((command(student, [file] * (2 * runs + 1)) - starts[-1]) / (2 * runs))
