@@ -7,17 +7,14 @@ With `--keep`, a later run quantises the same students again without training th
 
 import argparse
 import json
-import statistics
 import time
-import timeit
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-import numpy as np
 from service_setup import row, table
 
 from hkd.defaults import resolve
-from hkd.latency import open_onnx
+from hkd.latency import onnx_latency_ms
 from hkd.spec import MoreFormats, parse_spec
 from hkd_core.data.dataset import Dataset
 from hkd_core.export.later import add_formats
@@ -29,6 +26,7 @@ STUDENTS = [
     "resnet18.a1_in1k",
     "mobilenetv2_100.ra_in1k",
     "mobilenetv3_small_100.lamb_in1k",
+    "mobilenetv3_large_100.ra_in1k",
     "deit_tiny_patch16_224.fb_in1k",
 ]
 EXACT, INT8 = "student.onnx", "student.int8.onnx"
@@ -43,32 +41,23 @@ def fit(student: str, args: argparse.Namespace, dataset: Path, out: Path) -> Non
         run_job(resolve(spec, Dataset(dataset).summary, {}), dataset, {}, out, host)
 
 
-def processor_ms(file: Path) -> float:
-    """The median processor time for one image on one thread, which other work disturbs little."""
-    session = open_onnx(file, threads=1)
-    images = {"images": np.zeros((1, *session.get_inputs()[0].shape[1:]), np.float32)}
-    runs = timeit.repeat(
-        lambda: session.run(None, images), timer=time.thread_time, repeat=51, number=1
-    )
-    return 1000 * statistics.median(runs)
-
-
 def measure(student: Path, dataset: Path) -> None:
-    with TemporaryDirectory() as folder:
-        out, wanted, began = Path(folder), MoreFormats(formats=["int8"]), time.process_time()
-        result = add_formats(wanted, student, student / "report.json", dataset, out, out)
-        seconds, files = time.process_time() - began, {it.name: it for it in result.files}
-        how = json.loads((out / "report.json").read_text())["files"][INT8]["quantisation"]
-        row(
-            student.name,
-            f"{result.student.top1:.2%}",
-            f"{files[INT8].top1:.2%}",
-            f"{files[EXACT].bytes / files[INT8].bytes:.2f}×",
-            f"{how['integer_layers']} of {how['layers']}",
-            f"{how['noise']:.3f}",
-            *(f"{processor_ms(out / name):.2f}" for name in (EXACT, INT8)),
-            f"{seconds:.0f}",
-        )
+    out, wanted, began = student / "int8", MoreFormats(formats=["int8"]), time.process_time()
+    out.mkdir(exist_ok=True)
+    with TemporaryDirectory() as scratch:
+        result = add_formats(wanted, student, student / "report.json", dataset, out, Path(scratch))
+    seconds, files = time.process_time() - began, {it.name: it for it in result.files}
+    how = json.loads((out / "report.json").read_text())["files"][INT8]["quantisation"]
+    row(
+        student.name,
+        f"{result.student.top1:.2%}",
+        f"{files[INT8].top1:.2%}",
+        f"{files[EXACT].bytes / files[INT8].bytes:.2f}×",
+        f"{how['integer_layers']} of {how['layers']}",
+        f"{how['noise']:.3f}",
+        *(f"{onnx_latency_ms(out / name, threads=1, seconds=1):.2f}" for name in (EXACT, INT8)),
+        f"{seconds:.0f}",
+    )
 
 
 def main() -> None:

@@ -4,7 +4,6 @@ Ranges come from training images. If the logits on `val` then move too far, each
 alone to see what it costs, and the costliest stay in float: as few as will do.
 """
 
-import platform
 from bisect import bisect_left
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
@@ -43,7 +42,7 @@ def write_int8(source: Path, feed: Feed, at_a_time: int, file: Path) -> Quantisa
     """`source` is the float ONNX file."""
     calibration = _sample(feed, "train", CALIBRATION_IMAGES, at_a_time)
     checked = _sample(feed, "val", CHECKED_IMAGES, at_a_time)
-    graph = _graph(source)
+    graph = Graph(onnx.load(source))
     gauge, everything = _Gauge(graph, checked), _tensors(graph, [])
     noises = [(gauge.noise(everything, it), it) for it in _calibrate(graph, calibration)]
     noise, seen = min(noises, key=lambda pair: pair[0])
@@ -62,7 +61,6 @@ def write_int8(source: Path, feed: Feed, at_a_time: int, file: Path) -> Quantisa
     file.write_bytes(graph.quantised(tensors, seen))
     return Quantisation(
         calibration_images=len(calibration.indices),
-        weight_bits=_weight_bits(),
         layers=len(graph.layers),
         integer_layers=sum(layer.tensors <= tensors for layer in graph.layers),
         float_weights=[layer.weight for layer in graph.layers if layer.weight not in tensors],
@@ -72,18 +70,8 @@ def write_int8(source: Path, feed: Feed, at_a_time: int, file: Path) -> Quantisa
 
 def write_all_int8(source: Path, pixels: Tensor, file: Path) -> None:
     """With nothing left in float: the smallest that `write_int8` may make. N×H×W×3 `pixels`."""
-    graph = _graph(source)
+    graph = Graph(onnx.load(source))
     file.write_bytes(graph.quantised(_tensors(graph, []), _calibrate(graph, [pixels])[0]))
-
-
-def _graph(source: Path) -> Graph:
-    return Graph(onnx.load(source), 2 ** (_weight_bits() - 1) - 1)
-
-
-def _weight_bits() -> int:
-    """Without VNNI, x86 adds pairs of products in 16 bits, which 8-bit weights can overflow."""
-    is_x86 = platform.machine().lower() in ("x86_64", "amd64")
-    return 7 if is_x86 and not torch.cpu._is_vnni_supported() else 8
 
 
 def _sample(feed: Feed, split: SplitName, count: int, at_a_time: int) -> ScoringBatches:

@@ -16,6 +16,11 @@ from onnx import helper, numpy_helper
 
 Array = NDArray[Any]
 
+# Weights are rounded to the integers from minus this to this.
+LARGEST_CODE = 127
+# Without VNNI, x86 adds pairs of products in 16 bits, which saturate beyond 2 × 255 × 64. Any file
+# may be taken to such a device. Depthwise convolutions are summed in 32 bits even there.
+LARGEST_PAIRED_CODE = 64
 # Runtimes fold these into the convolution before them.
 _CLAMPS = ("Relu", "Clip")
 # Below this input HardSwish gives zero, so lower ones need no codes.
@@ -53,9 +58,8 @@ class Layer(NamedTuple):
 
 
 class Graph:
-    def __init__(self, model: onnx.ModelProto, largest_code: int) -> None:
-        """Weights are rounded to the integers from minus `largest_code` to `largest_code`."""
-        self.model, self.largest_code = model, largest_code
+    def __init__(self, model: onnx.ModelProto) -> None:
+        self.model = model
         self.constants = {it.name: numpy_helper.to_array(it) for it in model.graph.initializer}
         self._readers: dict[str, list[onnx.NodeProto]] = defaultdict(list)
         for node in model.graph.node:
@@ -140,13 +144,20 @@ class Graph:
         scale = max(high - low, 1e-6) / 255
         return np.array(scale, np.float32), np.array(min(np.ceil(-low / scale), 255), np.uint8)
 
+    def _is_depthwise(self, layer: Layer) -> bool:
+        attributes = self.model.graph.node[layer.position].attribute
+        groups = next((it.i for it in attributes if it.name == "group"), 1)
+        return groups > 1 and self.constants[layer.weight].shape[:2] == (groups, 1)
+
     def _parameters(
         self, layer: Layer, means: Array, input_scale: Array | None, writer: "_Writer"
     ) -> list[str]:
         """Its new weight and bias. With `input_scale`, the layer runs on integers."""
         weight, names = self.constants[layer.weight], self.model.graph.node[layer.position].input
         others = tuple(axis for axis in range(weight.ndim) if axis != layer.axis)
-        scale = np.maximum(np.abs(weight).max(others) / self.largest_code, 1e-12)
+        is_paired = input_scale is not None and not self._is_depthwise(layer)
+        largest = LARGEST_PAIRED_CODE if is_paired else LARGEST_CODE
+        scale = np.maximum(np.abs(weight).max(others) / largest, 1e-12)
         bias = self.constants.get(names[2]) if len(names) > 2 else None
         if bias is not None and bias.shape != scale.shape:
             bias = None

@@ -22,7 +22,6 @@ def library_versions() -> dict[str, str]:
 
 class Quantisation(BaseModel):
     calibration_images: int
-    weight_bits: int
     layers: int
     """Convolutions, and products with fixed weights."""
     integer_layers: int

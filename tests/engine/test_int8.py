@@ -18,7 +18,7 @@ from hkd.preprocess import Preprocess
 from hkd.spec import MoreFormats, Training
 from hkd_core.data.dataset import Dataset
 from hkd_core.data.feed import Feed
-from hkd_core.export import int8, verified
+from hkd_core.export import int8, qdq, verified
 from hkd_core.export.later import add_formats
 from hkd_core.export.qdq import Graph, Seen
 from hkd_core.export.report import Report
@@ -100,6 +100,7 @@ def quantise(dataset, tmp_path):
 
 
 def test_only_the_layers_around_a_sensitive_map_stay_in_float(quantise, monkeypatch):
+    monkeypatch.setattr(int8, "MOST_NOISE", 0.1)
     chosen = quantise()
     assert (chosen.layers, chosen.integer_layers) == (5, 3)
     assert chosen.noise <= int8.MOST_NOISE
@@ -114,7 +115,23 @@ def test_test_images_have_no_say(quantise, monkeypatch):
     assert read == {"train", "val"}
 
 
-def test_rounded_weights_keep_each_channels_mean():
+@pytest.mark.parametrize(
+    ("groups", "tensors", "largest"), [(1, "wxy", 64), (2, "wxy", 64), (4, "wxy", 127), (1, "w", 127)]
+)
+def test_weights_cannot_saturate_a_cpu_without_vnni(groups, tensors, largest):
+    model = onnx.parser.parse_model(f"""
+        <ir_version: 8, opset_import: ["": 17]>
+        conv (float[1, 4, 3, 3] x) => (float[1, 4, 1, 1] y)
+        {{ y = Conv<group = {groups}>(x, w) }}""")
+    model.graph.initializer.append(numpy_helper.from_array(np.ones((4, 4 // groups, 3, 3), "f"), "w"))
+    seen = dict.fromkeys("xy", Seen(0, 1, np.zeros(4, "f")))
+    constants = onnx.load_from_string(Graph(model).quantised(set(tensors), seen)).graph.initializer
+    codes = [numpy_helper.to_array(it) for it in constants if it.data_type == onnx.TensorProto.INT8]
+    assert max(it.max() for it in codes) == largest
+
+
+def test_rounded_weights_keep_each_channels_mean(monkeypatch):
+    monkeypatch.setattr(qdq, "LARGEST_CODE", 3)
     model = onnx.parser.parse_model("""
         <ir_version: 8, opset_import: ["": 17]>
         grouped (float[1, 4, 3, 3] x) => (float[1, 6, 1, 1] y) { y = Conv<group = 2>(x, w, b) }""")
@@ -122,7 +139,7 @@ def test_rounded_weights_keep_each_channels_mean():
     for name, shape in {"w": (6, 2, 3, 3), "b": (6,)}.items():
         model.graph.initializer.append(numpy_helper.from_array(random.random(shape, "f"), name))
     means = np.float32([1, -2, 3, 4])
-    coarse = Graph(model, largest_code=3).quantised({"w"}, {"x": Seen(-2, 4, means)})
+    coarse = Graph(model).quantised({"w"}, {"x": Seen(-2, 4, means)})
 
     def error(x):
         sessions = map(onnxruntime.InferenceSession, (coarse, model.SerializeToString()))
@@ -143,7 +160,7 @@ def test_a_file_that_loses_accuracy_is_flagged_until_it_is_replaced(
     job, dataset, tmp_path, monkeypatch
 ):
     with monkeypatch.context() as patch:
-        patch.setattr(int8, "_weight_bits", lambda: 2)
+        patch.setattr(qdq, "LARGEST_PAIRED_CODE", 1)
         patch.setattr(int8, "MOST_NOISE", np.inf)
         result = add(job, dataset, tmp_path / "bad", formats=["int8"])
     (bad,) = (it for it in result.files if it.degraded)
