@@ -1,5 +1,6 @@
 """The end of a job: its files, the exported student's score, its report and its model card."""
 
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -57,16 +58,10 @@ def publish(
         spec=cast.spec,
         device={"name": cast.device.name, "bf16": cast.device.bf16, "count": cast.device.count},
     )
-    int8 = None
     if "int8" in wanted.formats:
         with cast.samples() as samples:
             files["int8"] = quantise(files["onnx"], network.name, cast.feed, samples)
-        int8 = _score_int8(cast, files["int8"], cast.split)
-    enter_files(report, files, int8, samples[:1])
-    if int8:
-        on_val = int8 if cast.split == "val" else _score_int8(cast, files["int8"], "val")
-        entry = next(it for it in report.result.files if it.name == files["int8"].file.name)
-        entry.validation = cast.task.headline(on_val)
+    enter_files(report, files, partial(_score_int8, cast), samples[:1])
     write_papers(report, cast.student, cast.preprocess, out)
     (out / "preprocess.json").write_text(cast.preprocess.model_dump_json(indent=2), "utf-8")
     return report.result

@@ -1,15 +1,15 @@
 """More files for a finished job, from its weights."""
 
+from functools import partial
 from pathlib import Path
 
 from pydantic import ValidationError
 
 from hkd.errors import Conflict
 from hkd.preprocess import Preprocess
-from hkd.resources import Result, Score, ShippedFile
+from hkd.resources import Result, Score, ShippedFile, SplitName
 from hkd.spec import MoreFormats
 from hkd_core.classification import Classification
-from hkd_core.data.batches import ScoringBatches
 from hkd_core.data.dataset import Dataset
 from hkd_core.data.feed import Feed
 from hkd_core.evaluation.answers import collect
@@ -43,11 +43,10 @@ def add_formats(
     earlier = report.files.get(FORMATS["onnx"].name)
     opset = wanted.opset or (earlier and earlier.opset) or report.spec.export.opset
     files = export(student, preprocess, wanted.formats, images, out, opset)
-    result, score = report.result, None
+    result = report.result
     if "int8" in wanted.formats:
         assert feed
         files["int8"] = quantise(files["onnx"], student.network.name, feed, images)
-        score = _score(files["int8"], feed.scoring(result.split, size), preprocess, result)
     # A job from before results listed their files.
     result.files = result.files or [
         ShippedFile(
@@ -58,7 +57,7 @@ def add_formats(
         )
         for name, facts in report.files.items()
     ]
-    enter_files(report, files, score, images[:1])
+    enter_files(report, files, partial(_score, feed, result), images[:1])
     write_papers(report, student, preprocess, out)
     return result
 
@@ -74,8 +73,10 @@ def _read_report(file: Path) -> Report:
         ) from error
 
 
-def _score(file: Exported, split: ScoringBatches, preprocess: Preprocess, result: Result) -> Score:
+def _score(feed: Feed | None, result: Result, file: Exported, name: SplitName) -> Score:
+    assert feed
+    split = feed.scoring(name, feed.preprocess.image_size)
     logits = (file.of_pixels(split[number]) for number in range(len(split)))
     predictions = collect(logits, split.labels, "cpu").predictions
-    task = Classification(preprocess.classes, result.metric, label_smoothing=0)
+    task = Classification(feed.preprocess.classes, result.metric, label_smoothing=0)
     return task.measure(predictions, split.labels, result.student.parameters)

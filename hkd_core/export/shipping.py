@@ -1,6 +1,6 @@
 """What a result and a report say of the student's files, and the papers that go with them."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 
 import torch
@@ -8,7 +8,7 @@ from torch import Tensor
 
 from hkd.latency import hardware
 from hkd.preprocess import Preprocess
-from hkd.resources import Result, Score, ShippedFile
+from hkd.resources import Result, Score, ShippedFile, SplitName
 from hkd.spec import Format
 from hkd.wording import METRIC_NAMES
 from hkd_core.export.card import model_card
@@ -27,11 +27,14 @@ def this_hardware() -> str:
 
 
 def enter_files(
-    report: Report, files: Mapping[Format, Exported], int8: Score | None, image: Tensor
+    report: Report,
+    files: Mapping[Format, Exported],
+    score: Callable[[Exported, SplitName], Score],
+    image: Tensor,
 ) -> None:
     """Adds `files` to the report and its result, in place of any of the same name.
 
-    `int8` is the score of the quantised one, if it is among them.
+    `score` is called for the quantised one alone.
     """
     result = report.result
     entries = {entry.name: entry for entry in result.files}
@@ -52,9 +55,11 @@ def enter_files(
             opset=exported.opset,
             quantisation=exported.quantisation,
         )
-    if int8:
-        warning = _loss_warning(result, int8)
-        entries[INT8_FILE].top1, entries[INT8_FILE].degraded = int8.top1, bool(warning)
+    if int8 := files.get("int8"):
+        scores = {split: score(int8, split) for split in dict.fromkeys((result.split, "val"))}
+        entry, warning = entries[INT8_FILE], _loss_warning(result, scores[result.split])
+        entry.top1, entry.degraded = scores[result.split].top1, bool(warning)
+        entry.validation = getattr(scores["val"], result.metric)
         others = [it for it in result.warnings if not it.startswith(INT8_FILE)]
         result.warnings = [*others, warning] if warning else others
     result.files = list(entries.values())

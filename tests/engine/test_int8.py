@@ -23,7 +23,7 @@ from hkd_core.export.later import add_formats
 from hkd_core.export.qdq import Graph, Seen
 from hkd_core.export.report import Report
 from hkd_core.models.sources import build_student
-from tests.support.engine import CLASSES, new_host, run, run_example
+from tests.support.engine import CLASSES, new_host, run, run_example, untimed
 from tests.support.images import zip_bytes
 
 EXACT, INT8 = "student.onnx", "student.int8.onnx"
@@ -116,14 +116,17 @@ def test_test_images_have_no_say(quantise, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("groups", "tensors", "largest"), [(1, "wxy", 64), (2, "wxy", 64), (4, "wxy", 127), (1, "w", 127)]
+    ("groups", "tensors", "largest"),
+    [(1, "wxy", 64), (2, "wxy", 64), (4, "wxy", 127), (1, "w", 127)],
 )
 def test_weights_cannot_saturate_a_cpu_without_vnni(groups, tensors, largest):
     model = onnx.parser.parse_model(f"""
         <ir_version: 8, opset_import: ["": 17]>
         conv (float[1, 4, 3, 3] x) => (float[1, 4, 1, 1] y)
         {{ y = Conv<group = {groups}>(x, w) }}""")
-    model.graph.initializer.append(numpy_helper.from_array(np.ones((4, 4 // groups, 3, 3), "f"), "w"))
+    model.graph.initializer.append(
+        numpy_helper.from_array(np.ones((4, 4 // groups, 3, 3), "f"), "w")
+    )
     seen = dict.fromkeys("xy", Seen(0, 1, np.zeros(4, "f")))
     constants = onnx.load_from_string(Graph(model).quantised(set(tensors), seen)).graph.initializer
     codes = [numpy_helper.to_array(it) for it in constants if it.data_type == onnx.TensorProto.INT8]
@@ -171,7 +174,7 @@ def test_a_file_that_loses_accuracy_is_flagged_until_it_is_replaced(
 
     result = add(job, dataset, tmp_path / "good", tmp_path / "bad", formats=["int8"])
     assert not any(it.degraded for it in result.files)
-    assert result.warnings == read_report(job).result.warnings
+    assert untimed(result) == untimed(read_report(job).result)
     assert (tmp_path / "good" / INT8).read_bytes() == (job / INT8).read_bytes()
 
 
