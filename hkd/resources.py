@@ -5,7 +5,7 @@ from typing import Annotated, Any, Generic, Literal, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from hkd.spec import Fit, ImageSize, JobSpec, MetricName, Name, Section
+from hkd.spec import Fit, Format, ImageSize, JobSpec, MetricName, Name, Section
 
 SplitName = Literal["train", "val", "test", "unlabelled"]
 Phase = Literal["preparing", "teacher", "distilling", "baseline", "exporting"]
@@ -123,6 +123,23 @@ class PaperProtocol(Resource):
     """From the published protocol."""
 
 
+class ShippedFile(Resource):
+    """One of the student's files."""
+
+    name: str
+    bytes: int
+    latency_ms: float
+    """The median for one image, on the result's `hardware`."""
+    top1: float | None = None
+    """Where this very file was run over the scored split."""
+    validation: float | None = None
+    """A quantised file's own score on `val`, in the result's `metric`."""
+    degraded: bool = False
+    """It is quantised, and scores more than a point below the float student."""
+    hardware: str | None = None
+    """Set only for a file that was added later, and timed on other hardware."""
+
+
 class Result(Resource):
     split: Literal["val", "test"]
     metric: MetricName
@@ -131,8 +148,15 @@ class Result(Resource):
     teacher: Score | None = None
     student: Score
     baseline: Score | None = None
+    validation: float | None = None
+    """The shipped weights' score on `val`, in `metric`."""
     gain: Gain | None = None
     paper: PaperProtocol | None = None
+    files: list[ShippedFile] = []
+    hardware: str | None = None
+    """The CPU and the threads on which the files and the teacher were timed."""
+    teacher_latency_ms: float | None = None
+    """The median for one image, in PyTorch."""
     warnings: list[str] = []
 
 
@@ -147,7 +171,7 @@ class Progress(Resource):
 
 
 class Wait(Resource):
-    reason: Literal["dataset", "model", "project_limit", "no_worker", "devices", "turn"]
+    reason: Literal["dataset", "model", "project_limit", "no_worker", "devices", "sweep", "turn"]
     message: str
 
 
@@ -162,11 +186,25 @@ class Job(Resource):
     progress: Progress = Progress()
     attempt: int = 0
     spec: JobSpec
+    sweep: str | None = None
+    """The sweep that it is part of."""
     result: Result | None = None
     error: Failure | None = None
     created_at: datetime
     started_at: datetime | None = None
     finished_at: datetime | None = None
+
+
+class ExportTask(Resource):
+    """Adds files to a finished job."""
+
+    id: str
+    job: str
+    status: Literal["queued", "running", "succeeded", "failed", "cancelled"]
+    formats: list[Format]
+    opset: int | None = None
+    error: Failure | None = None
+    created_at: datetime
 
 
 class Measurement(Resource):
@@ -192,6 +230,13 @@ class Event(Resource):
     seq: int
     type: Literal["status", "metric", "log"]
     data: dict[str, Any]
+
+    @property
+    def content(self) -> Job | Metric | str:
+        """`data` as what it is: a status's job, a metric, or a line of the log."""
+        if self.type == "log":
+            return str(self.data["message"])
+        return (Job if self.type == "status" else Metric).model_validate(self.data)
 
 
 class Artifact(Resource):

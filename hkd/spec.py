@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping
 from typing import Annotated, Any, Literal, Self, get_args
 
 from pydantic import (
+    AfterValidator,
     BeforeValidator,
     Discriminator,
     Field,
@@ -20,9 +21,12 @@ from hkd.spelling import tidy
 Side = Annotated[int, Field(ge=8, le=2048)]
 Share = Annotated[float, Field(gt=0, le=1)]
 Name = Annotated[str, Field(min_length=1, max_length=200, pattern=r"^[^\x00-\x1f]*$")]
+Priority = Annotated[int, Field(ge=-100, le=100)]
 Fit = Literal["crop", "stretch", "pad"]
 MetricName = Literal["top1", "balanced_accuracy", "macro_f1"]
-Format = Literal["onnx", "torchscript", "safetensors"]
+Format = Literal["onnx", "int8", "torchscript", "pt2", "safetensors"]
+Opset = Annotated[int, Field(ge=13, le=23)]
+OPSET = 18
 
 # Tells a number from a pair before validating, so that a bad value gets one message, not two.
 _BY_FORM = Discriminator(lambda value: "pair" if isinstance(value, list | tuple) else "number")
@@ -123,26 +127,54 @@ class Training(Section):
     """Devices of one machine that share each batch."""
 
 
+def _with_source(formats: list[Format]) -> list[Format]:
+    source: list[Format] = ["onnx"] if "int8" in formats else []
+    return list(dict.fromkeys([*formats, *source]))
+
+
+Formats = Annotated[list[Format], Field(max_length=10), AfterValidator(_with_source)]
+
+
 class Export(Section):
-    formats: list[Format] = Field(["onnx", "torchscript", "safetensors"], max_length=10)
-    """`student.safetensors` is always written: later jobs start from it."""
+    formats: Formats = ["onnx", "torchscript", "safetensors"]  # noqa: RUF012
+    """`safetensors` is always written, since later jobs start from it. `int8` brings `onnx`."""
+    opset: Opset = OPSET
+    """Of the ONNX files."""
 
 
-_SHORT = BeforeValidator(lambda value: {"name": value} if isinstance(value, str) else value)
+class MoreFormats(Section):
+    """Files to add to a finished job. Each takes the place of any of its name."""
+
+    formats: Formats
+    """`int8` brings `onnx`, and needs the job's dataset."""
+    opset: Opset | None = None
+    """Of the ONNX files. Left out, it is that of the job's."""
+
+    @model_validator(mode="after")
+    def _something_new(self) -> Self:
+        self.formats = [name for name in self.formats if name != "safetensors"]
+        if not self.formats:
+            raise ValueError(
+                "formats: name onnx, int8, torchscript or pt2. Every job has its safetensors"
+            )
+        return self
+
+
+SHORT = BeforeValidator(lambda value: {"name": value} if isinstance(value, str) else value)
 
 
 class JobSpec(Section):
     """A string is short for `{"name": ...}` in `teacher`, `student` and `method`."""
 
     dataset: Name
-    teacher: Annotated[TeacherSpec | None, _SHORT] = None
-    student: Annotated[StudentSpec, _SHORT]
-    method: Annotated[MethodSpec, Field(discriminator="name"), _SHORT] = SfkdSpec()
+    teacher: Annotated[TeacherSpec | None, SHORT] = None
+    student: Annotated[StudentSpec, SHORT]
+    method: Annotated[MethodSpec, Field(discriminator="name"), SHORT] = SfkdSpec()
     training: Training = Training()
     export: Export = Export()
     baseline: bool = False
     """Also train the student alone, for as many steps, and report its score."""
-    priority: Annotated[int, Field(ge=-100, le=100)] = 0
+    priority: Priority = 0
     """Among a project's queued jobs, the highest starts first. It stops no running job."""
 
     @model_validator(mode="after")
@@ -169,21 +201,29 @@ def parse_spec(fields: Any) -> JobSpec:
         raise InvalidInput("invalid_spec", explain(error.errors())) from None
 
 
-def explain(errors: Iterable[Mapping[str, Any]]) -> str:
+def parse_formats(fields: Any) -> MoreFormats:
+    try:
+        return MoreFormats.model_validate(tidy(fields, "body"))
+    except ValidationError as error:
+        raise InvalidInput("invalid_spec", explain(error.errors(), MoreFormats)) from None
+
+
+def explain(errors: Iterable[Mapping[str, Any]], root: type[Section] = JobSpec) -> str:
     """Pydantic's errors as sentences that begin with the field, as the user wrote it."""
-    return " ".join(_sentence(error) for error in list(errors)[:10])
+    return " ".join(_sentence(error, root) for error in list(errors)[:10])
 
 
-def _sentence(error: Mapping[str, Any]) -> str:
+def _sentence(error: Mapping[str, Any], root: type[Section]) -> str:
     steps = list(error["loc"][1:] if error["loc"][:1] == ("body",) else error["loc"])
     shown = [
         str(step)
         for before, step in zip([None, *steps], steps, strict=False)
-        if step not in ("number", "pair") and not (before == "method" and step in METHODS)
+        if step not in ("number", "pair")
+        and not ((before == "method" or isinstance(before, int)) and step in METHODS)
     ]
     field = ".".join(shown)
     match error["type"]:
-        case "extra_forbidden" if known := _fields_beside(steps):
+        case "extra_forbidden" if known := _fields_beside(steps, root):
             hint = suggestion(str(steps[-1]), known)
             cause = f"there is no such field.{hint} Known here: {', '.join(known)}"
         case "extra_forbidden":
@@ -203,10 +243,10 @@ def _sentence(error: Mapping[str, Any]) -> str:
     return f"{field}: {cause}." if field else f"{cause}."
 
 
-def _fields_beside(steps: list[Any]) -> list[str]:
-    """The fields of the part of a job spec that `steps` ends in."""
-    section: Any = JobSpec
-    for step in steps[:-1]:
+def _fields_beside(steps: list[Any], root: type[Section]) -> list[str]:
+    """The fields of the part of a spec that `steps` ends in."""
+    section: Any = root
+    for step in (step for step in steps[:-1] if not isinstance(step, int)):
         if step in METHODS:
             section = METHODS[step]
         elif step in section.model_fields:

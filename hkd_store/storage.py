@@ -127,13 +127,17 @@ class Storage:
 
         def download(key: str) -> None:
             with (folder / key.rpartition("/")[2]).open("wb") as file:
-                for chunk in self._chunks(key):
+                for chunk in self.chunks(key):
                     heed()
                     file.write(chunk)
 
         with ThreadPoolExecutor(FILES_IN_FLIGHT) as pool:
             list(pool.map(download, keys))
         return folder
+
+    @_reaching()
+    def read(self, key: str, start: int, stop: int) -> bytes:
+        return bytes(self._objects.get_range(key, start=start, end=stop))
 
     async def stream(self, key: str, start: int, stop: int) -> AsyncIterator[bytes]:
         with _reaching():
@@ -166,7 +170,7 @@ class Storage:
     def _sizes(self, prefix: str) -> dict[str, int]:
         return {it["path"]: it["size"] for batch in self._objects.list(prefix) for it in batch}
 
-    def _chunks(self, key: str) -> Iterator[bytes]:
+    def chunks(self, key: str) -> Iterator[bytes]:
         """A generator, so that the reader's own full disk is not taken for the storage's."""
         with _reaching():
             yield from self._objects.get(key)

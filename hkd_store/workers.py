@@ -40,6 +40,12 @@ def alive(store: Store) -> list[Worker]:
     return [Worker.model_validate(vars(row) | {"running": running[row.name]}) for row in rows]
 
 
+def count_processes(session: Session, scope: str) -> int:
+    """The workers of one process, one for each GPU, share a disk."""
+    starts = select(WorkerRow.host, WorkerRow.started_at).where(_ALIVE, WorkerRow.scope == scope)
+    return len(session.execute(starts.distinct()).all())
+
+
 def most_devices(session: Session) -> dict[str, int]:
     """Of any one worker, in each scope that has one."""
     query = select(WorkerRow.scope, func.max(WorkerRow.devices)).where(_ALIVE)

@@ -12,12 +12,14 @@ import typer
 
 from hkd.cli import (
     datasets,
+    device,
     distill,
     jobs,
     keys,
     models,
     projects,
     service,
+    sweeps,
     webhooks,
     weights,
     workers,
@@ -34,12 +36,16 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 app.command()(distill.distill)
+app.command()(sweeps.sweep)
+app.command()(device.predict)
+app.command()(device.bench)
 app.command()(models.architectures)
 app.command()(service.serve)
 app.command()(service.worker)
 app.command()(service.migrate)
 app.command()(workers.workers)
 app.add_typer(jobs.app, name="jobs")
+app.add_typer(sweeps.app, name="sweeps")
 app.add_typer(datasets.app, name="datasets")
 app.add_typer(models.app, name="models")
 app.add_typer(projects.app, name="projects")

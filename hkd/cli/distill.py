@@ -1,7 +1,5 @@
 """`hkd distill`: from a folder of images to a downloaded student."""
 
-import shlex
-from contextlib import suppress
 from pathlib import Path
 from tempfile import TemporaryFile
 from typing import Annotated
@@ -11,39 +9,40 @@ import typer
 from hkd.cli import summary
 from hkd.cli.connect import connect, is_embedded
 from hkd.cli.data import DataArgument, locate, prepare
+from hkd.cli.fate import follow, if_interrupted
 from hkd.cli.options import JsonOption
 from hkd.cli.spec_file import gather
 from hkd.cli.terminal import note, warn
-from hkd.cli.watch import watch
 from hkd.client import Client
-from hkd.connection import Unreachable
 from hkd.defaults import resolve
-from hkd.errors import Conflict, InvalidInput, no_student
+from hkd.errors import InvalidInput, no_student
 from hkd.method_specs import METHODS
 from hkd.resources import Dataset, Job, WeightsInfo
 from hkd.spec import JobSpec, parse_spec
 from hkd.wording import describe_splits
 
-_IDS = ("mdl_", "job_")
-_NAME = "A timm name, or the id of an uploaded model or of a finished job."
+IDS = ("mdl_", "job_")
+NAME = "A timm name, or the id of an uploaded model or of a finished job."
+Sets = Annotated[
+    list[str] | None,
+    typer.Option("--set", metavar="A.B=V", help="Any field of the spec: training.epochs=20."),
+]
+SpecFile = Annotated[
+    Path | None,
+    typer.Option("--spec", metavar="FILE", help="A spec in JSON or YAML. Options override it."),
+]
 
 
 def distill(
     data: DataArgument,
     out: Annotated[Path, typer.Option(metavar="DIR", help="The folder for the student's files.")],
-    teacher: Annotated[str | None, typer.Option(metavar="NAME", help=_NAME)] = None,
-    student: Annotated[str | None, typer.Option(metavar="NAME", help=_NAME)] = None,
+    teacher: Annotated[str | None, typer.Option(metavar="NAME", help=NAME)] = None,
+    student: Annotated[str | None, typer.Option(metavar="NAME", help=NAME)] = None,
     method: Annotated[
         str | None, typer.Option(metavar="NAME", help=f"One of {', '.join(METHODS)}.")
     ] = None,
-    sets: Annotated[
-        list[str] | None,
-        typer.Option("--set", metavar="A.B=V", help="Any field of the job: training.epochs=20."),
-    ] = None,
-    spec_file: Annotated[
-        Path | None,
-        typer.Option("--spec", metavar="FILE", help="A job in JSON or YAML. Options override it."),
-    ] = None,
+    sets: Sets = None,
+    spec_file: SpecFile = None,
     as_json: JsonOption = False,
 ) -> None:
     """Train a student on DATA, show its progress and download it.
@@ -52,29 +51,24 @@ def distill(
     """
     names = {"teacher": teacher, "student": student, "method": method}
     spec = parse_spec({**gather(spec_file, names, sets or []), "dataset": "DATA"})
-    ids = [m.name for m in (spec.teacher, spec.student) if m and m.name.startswith(_IDS)]
+    ids = [m.name for m in (spec.teacher, spec.student) if m and m.name.startswith(IDS)]
     if not ids:
         resolve(spec, None, {})
     located = locate(data)
-    _check_writable(out)
+    check_writable(out)
     with connect(trains=True) as client:
         if ids:
             _check_with_weights(client, spec, ids)
-        dataset = prepare(client, located)
-        _print_dataset(dataset)
-        job = client.submit(spec, dataset=dataset.id)
-        try:
-            _print_plan(job)
-            job = watch(client, job)
-            files = client.download(job.id, out)
-        except (KeyboardInterrupt, Unreachable, OSError):
-            for line in _fate(client, job, out).splitlines():
-                note(line)
-            raise
+        with if_interrupted("No job was submitted."):
+            dataset = prepare(client, located)
+            print_dataset(dataset)
+        with if_interrupted("The job may have been submitted. To find out: hkd jobs"):
+            job = client.submit(spec, dataset=dataset.id)
+        job, files = follow(client, job, out, ours=is_embedded(), introduce=_print_plan)
     summary.print_outcome(job, files, as_json)
 
 
-def _check_writable(out: Path) -> None:
+def check_writable(out: Path) -> None:
     """Learn now, not after hours of training, that the files would have nowhere to go."""
     out = out.expanduser().absolute()
     nearest = next(folder for folder in (out, *out.parents) if folder.exists())
@@ -101,11 +95,11 @@ def _check_with_weights(client: Client, spec: JobSpec, ids: list[str]) -> None:
         # Classes only matter against a dataset, which is the service's check.
         weights[name] = WeightsInfo(architecture=architecture, classes=[], image_size=size)
     # Only the service knows the architecture of a student that itself began from an id.
-    if not any(info.architecture.startswith(_IDS) for info in weights.values()):
+    if not any(info.architecture.startswith(IDS) for info in weights.values()):
         resolve(spec, None, weights)
 
 
-def _print_dataset(dataset: Dataset) -> None:
+def print_dataset(dataset: Dataset) -> None:
     splits = describe_splits(dataset.splits)
     note(f"Dataset {dataset.id}: {len(dataset.classes)} classes; {splits}")
     for warning in dataset.warnings:
@@ -119,20 +113,3 @@ def _print_plan(job: Job) -> None:
     note(f"Augmentation: {summary.augmentation(job.spec)}")
     if job.spec.training.augment.flip:
         note("If a mirror image can have another label, use --set training.augment.flip=false")
-
-
-def _fate(client: Client, job: Job, out: Path) -> str:
-    """What becomes of a job that this command stops following."""
-    arguments = f"{job.id} --out {shlex.quote(str(out))}"
-    way_back = f"To get its files: hkd jobs watch {arguments}"
-    if not is_embedded():
-        return f"{job.id} was left to run. To stop it: hkd jobs cancel {job.id}\n{way_back}"
-    # Now, or it might still succeed before the service has stopped.
-    with suppress(Conflict):
-        client.cancel(job.id)
-    if client.job(job.id).status == "succeeded":
-        return f"{job.id} has finished. {way_back}"
-    return (
-        f"{job.id} is cancelled, as its service ends with this command. "
-        f"To go on from its last checkpoint: hkd jobs resume {arguments}"
-    )

@@ -23,6 +23,9 @@ class Finish(NamedTuple):
     best_score: float
     best_epoch: int
     parts: int
+    kept_score: float | None
+    """Of the weights that the learner is left with. An older checkpoint does not say."""
+    attention: dict[str, Any] | None
 
 
 class Loop:
@@ -41,7 +44,9 @@ class Loop:
         self.meter = Meter(course.batches.size, self.team)
         self.best_score, self.best_step = -math.inf, 0
         self.best_weights: dict[str, Any] = {}
+        self.kept_score: float | None = None
         self.validating = False
+        self.attention: dict[str, Any] | None = None
 
     def run(self, interlude: Callable[[], None]) -> Finish:
         """Train to the end, and leave the learner with the last weights that validated well.
@@ -62,8 +67,15 @@ class Loop:
         self.lesson.learner.load_state_dict(self.best_weights)
         self.lesson.eval()
         self.forecast.end(course.phase)
-        best = self.best_score, self._epoch(self.best_step)
-        return Finish(schedule.step, self._epoch(schedule.step), *best, self.parts)
+        return Finish(
+            steps=schedule.step,
+            epochs=self._epoch(schedule.step),
+            best_score=self.best_score,
+            best_epoch=self._epoch(self.best_step),
+            parts=self.parts,
+            kept_score=self.kept_score,
+            attention=self.attention,
+        )
 
     def _train(self, interlude: Callable[[], None]) -> None:
         course, lesson, schedule = self.course, self.lesson, self.schedule
@@ -125,6 +137,8 @@ class Loop:
         with self.scorer.of(f"{course.phase} at step {step}"):
             score = task.score(network, course.validation, lesson.device)
         self.validating, headline = False, task.headline(score)
+        if self.schedule.ended:  # now, since the last checkpoint leaves out the method's weights
+            self.attention = lesson.attention_map(course.validation)
         lesson.train()
         if headline > self.best_score:
             self.best_step = step
@@ -137,6 +151,7 @@ class Loop:
         if course.keeps_last or headline >= best - error:
             weights = network.state_dict()
             self.best_weights = {key: value.to("cpu", copy=True) for key, value in weights.items()}
+            self.kept_score = headline
         scores = {f"{course.watches}_top1": score.top1, f"{course.watches}_{task.metric}": headline}
         self._report("epoch", self.meter.read_epoch() | scores)
 
@@ -156,7 +171,9 @@ class Loop:
         state = {
             "schedule": self.schedule.state_dict(),
             "best": (self.best_score, self.best_step, self.best_weights),
+            "kept score": self.kept_score,
             "validating": self.validating,
+            "attention": self.attention,
         }
         if self.schedule.ended and not self.validating:
             return state
@@ -172,7 +189,8 @@ class Loop:
     def _restore(self, state: dict[str, Any]) -> None:
         self.schedule.load_state_dict(state["schedule"])
         self.best_score, self.best_step, self.best_weights = state["best"]
-        self.validating = state["validating"]
+        self.kept_score, self.validating = state.get("kept score"), state["validating"]
+        self.attention = state.get("attention")
         if self.validating or not self.schedule.ended:
             own, random = state["devices"][self.team.rank]
             state["lesson"].update(own)

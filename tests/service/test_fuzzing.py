@@ -7,27 +7,44 @@ import sys
 
 import pytest
 
-from hkd_store import models, webhooks
-from tests.support.store import PROJECT, WEIGHTS, claim_job, finish, ready_dataset, submit, uploaded
+from hkd.sweeps import parse_sweep
+from hkd_store import models, sweeps, webhooks
+from tests.support.images import write_folder
+from tests.support.store import (
+    PROJECT,
+    WEIGHTS,
+    claim_job,
+    finish,
+    spec_for,
+    stored_dataset,
+    submit,
+    uploaded,
+)
 
 
 # Postgres refuses text and numbers that SQLite takes.
 @pytest.mark.parametrize("settings", ["postgres"], indirect=True)
 def test_no_request_is_answered_with_a_server_error(api, store, dead_port, tmp_path):
     """No worker runs and no webhook is sent, so nothing that a request names is reached."""
-    dataset = ready_dataset(store)
+    dataset = stored_dataset(store, write_folder(tmp_path / "photos"))
     job = submit(store, dataset)
     finish(store, claim_job(store))
     store.settings.webhook_hosts = [f"127.0.0.1:{dead_port}"]
     ids = {
         "jobs": job,
+        "sweeps": sweeps.submit(store, PROJECT, parse_sweep(spec_for(dataset))).id,
         "datasets": dataset,
         "models": models.add(store, PROJECT, None, WEIGHTS, uploaded(store)).id,
         "webhooks": webhooks.add(store, PROJECT, f"http://127.0.0.1:{dead_port}").id,
     }
     # With no real names, most requests would end at the same 404 or 422.
     real = {f"^GET /{resource}/": {"path.id": id} for resource, id in ids.items()} | {
-        "^POST /jobs$": {"body.dataset": dataset, "body.student": "resnet18", "body.teacher": job},
+        "^POST /(jobs|sweeps)$": {
+            "body.dataset": dataset,
+            "body.student": "resnet18",
+            "body.teacher": job,
+        },
+        "^POST /jobs/.*/exports$": {"path.id": job},
         "^POST /models$": {"query.architecture": "resnet18"},
         # Or it would set a limit of 0 on its own project.
         "^PATCH /projects/": {"path.name": "other"},

@@ -15,7 +15,8 @@ from hkd.errors import HkdError
 from hkd.limits import Limits
 from hkd.resources import Failure, WeightsInfo
 from hkd.sources import Source
-from hkd.spec import JobSpec
+from hkd.spec import JobSpec, MoreFormats
+from hkd.sweeps import Budget
 from hkd_core.faults import Died, is_disk_full
 
 ALIVE = b"."
@@ -38,6 +39,17 @@ class CheckModel:
 
 
 @dataclass(frozen=True)
+class Screen:
+    specs: list[JobSpec]
+    """One for each student."""
+    classes: list[str]
+    weights: dict[str, Path]
+    budget: Budget
+    cache: Path
+    scratch: Path
+
+
+@dataclass(frozen=True)
 class Train:
     spec: JobSpec
     dataset: Path
@@ -48,7 +60,19 @@ class Train:
     cache_bytes: int
 
 
-Order = Ingest | CheckModel | Train
+@dataclass(frozen=True)
+class AddFormats:
+    wanted: MoreFormats
+    artifacts: Path
+    """The job's own folder."""
+    report: Path
+    """The latest, which an earlier export may have written."""
+    dataset: Path | None
+    out: Path
+    scratch: Path
+
+
+Order = Ingest | CheckModel | Screen | Train | AddFormats
 
 
 @dataclass(frozen=True)
