@@ -148,12 +148,15 @@ def load(batches: Any, numbers: range, device: Device) -> Iterator[Any]:
     """The numbered batches in order. Loader processes would only take a CPU's cores from it."""
     cores = len(psutil.Process().cpu_affinity() or ()) if device.is_gpu else 0
     spare_cores = cores // device.count - 1
+    loaders = max(min(spare_cores, MOST_LOADERS, len(numbers) // 8), 0)
     return iter(
         DataLoader(
             batches,
             batch_size=None,
             sampler=numbers,
-            num_workers=max(min(spare_cores, MOST_LOADERS, len(numbers) // 8), 0),
+            num_workers=loaders,
+            # Python's default, a fork server, would import the caller's script again.
+            multiprocessing_context="fork" if loaders else None,
             pin_memory=device.is_gpu,
             # Its own, or starting a loader would move the generator that dropout draws on.
             generator=torch.Generator(),
