@@ -40,7 +40,7 @@ export function fieldOf(property, definitions, path) {
     LABELS[path.at(-1)] ?? sentence(path.at(-1)).replace(INITIALS, (word) => word.toUpperCase());
   if (schema.properties) {
     const { element, read } = fieldsOf(schema, definitions, path);
-    return { element: h("fieldset.whole", h("legend", title), element), read };
+    return { element: group(title, element), read };
   }
   const name = path.join(".");
   if (schema.items?.enum)
@@ -49,6 +49,8 @@ export function fieldOf(property, definitions, path) {
   const { control, read } = (isChoice ? choice : entry)(name, schema);
   return { element: labelled(title, control, schema.description), read };
 }
+
+export const group = (title, fields) => h("fieldset.whole", h("legend", title), fields);
 
 export function labelled(title, control, description) {
   const id = `field-${control.name}`;
@@ -66,11 +68,11 @@ export function labelled(title, control, description) {
 export const prose = (text = "") =>
   text.split("`").map((part, n) => (n % 2 ? h("code", part) : part));
 
-export function ticks(title, name, values, initial = [], description = "") {
+export function ticks(title, name, values, initial = [], description = "", words = String) {
   const boxes = values.map((value) =>
     h("input", { type: "checkbox", name, value, checked: initial.includes(value) }),
   );
-  const labels = boxes.map((box) => h("label.chip", box, box.value));
+  const labels = boxes.map((box) => h("label.chip", box, words(box.value)));
   return {
     element: h(
       "fieldset.field.whole",

@@ -4,7 +4,7 @@ import { all, get, post } from "../service/api.js";
 import { h, update } from "../ui/dom.js";
 import { compact } from "../ui/format.js";
 import { card, empty, notice } from "../ui/page.js";
-import { fieldOf, fieldsOf, labelled, resolve } from "./schema-fields.js";
+import { fieldOf, fieldsOf, group, labelled, resolve } from "./schema-fields.js";
 
 const FIRST = ["epochs", "image_size", "max_minutes"];
 
@@ -102,7 +102,7 @@ export function settings({ spec, definitions }, placed, ...folds) {
     h(
       "div",
       folds,
-      fold("Teacher and student", parts.teacher.element, parts.student.element),
+      fold("Teacher and student", group("Teacher", parts.teacher.element), group("Student", parts.student.element)),
       fold("Training and augmentation", parts.training.element),
       fold("Scheduling", parts.rest.element),
     ),

@@ -6,7 +6,7 @@ import { card } from "../ui/page.js";
 import { picture } from "../ui/picture.js";
 
 const SHOWN = 6;
-const PICTURES = 6;
+const PICTURES = 5;
 
 /** `dataset` is null once it has been deleted. */
 export function confusions(report, dataset, signal) {

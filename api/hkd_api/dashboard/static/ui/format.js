@@ -36,7 +36,8 @@ const METRICS = { top1: "top-1 accuracy", macro_f1: "macro F1" };
 export const metricName = (metric) => METRICS[metric] ?? metric.replaceAll("_", " ");
 
 export const teacherOf = (spec) => (spec.method.name === "none" ? undefined : spec.teacher?.name);
-export const methodName = (name) => (name === "none" ? "No teacher" : name.toUpperCase());
+const METHODS = { none: "No teacher", fitnet: "FitNet", reviewkd: "ReviewKD" };
+export const methodName = (name) => METHODS[name] ?? name.toUpperCase();
 export const runningTime = (job) =>
   job.finished_at &&
   job.started_at &&

@@ -3,6 +3,8 @@
 import { request } from "../service/api.js";
 import { h } from "./dom.js";
 
+const MOST_CUT = 1.6;
+
 export function picture(dataset, split, position, alt, signal) {
   const frame = h("div.picture");
   const watcher = new IntersectionObserver(
@@ -29,5 +31,11 @@ export function picture(dataset, split, position, alt, signal) {
 export function imageOf(blob, alt) {
   const src = URL.createObjectURL(blob);
   const release = () => URL.revokeObjectURL(src);
-  return h("img", { src, alt, onload: release, onerror: release });
+  function onload({ target }) {
+    release();
+    // A square cut from an elongated picture would hide most of it.
+    const sides = [target.naturalWidth, target.naturalHeight];
+    target.classList.toggle("uncut", Math.max(...sides) > MOST_CUT * Math.min(...sides));
+  }
+  return h("img", { src, alt, onload, onerror: release });
 }

@@ -7,7 +7,7 @@ import { badge, bar, card, facts, heading, notice } from "../ui/page.js";
 import { picture } from "../ui/picture.js";
 
 const CLASSES_A_PAGE = 48;
-const PICTURES = 6;
+const PICTURES = 5;
 
 export async function datasetView({ id, signal }) {
   const region = h("div.stack");

@@ -75,6 +75,7 @@ function header(job, dataset, actions) {
       h("span", { role: "status" }, badge(job.pausing ? "pausing" : job.status)),
       h("span", methodName(spec.method.name)),
       dataset && h("a", { href: `#/datasets/${dataset.id}` }, dataset.name ?? dataset.id),
+      job.sweep && h("a", { href: `#/sweeps/${job.sweep}` }, "Part of a sweep"),
       runningTime(job) && h("span", `Took ${duration(runningTime(job))}`),
       h("code", job.id),
     ],

@@ -8,6 +8,7 @@ import {
   teacherField,
 } from "../form/spec-form.js";
 import { h } from "../ui/dom.js";
+import { methodName } from "../ui/format.js";
 import { card, heading } from "../ui/page.js";
 
 export async function newSweepView({ query, signal }) {
@@ -30,6 +31,7 @@ export async function newSweepView({ query, signal }) {
     names(choices.methods),
     names(spec.method.default),
     "Each student gets a job for each method.",
+    methodName,
   );
   const budget = fieldsOf(spec.budget, definitions, ["budget"]);
   for (const input of budget.element.querySelectorAll("input")) input.placeholder = "No limit";
