@@ -5,7 +5,9 @@ import { h, svg } from "../ui/dom.js";
 import { figure, methodName, percent, roundPercent } from "../ui/format.js";
 
 const HEIGHT = 320;
-const LABEL = { height: 15, letter: 6.8 };
+const LABEL = { height: 13, letter: 6.8, away: 16 };
+
+const isApart = (a, b) => Math.abs(a.cy - b.cy) > LABEL.height || a.left > b.right || a.right < b.left;
 
 /** `draw` takes the sweep and one of `COSTS`. */
 export function scatter(signal) {
@@ -38,17 +40,22 @@ function plot({ leaderboard, best, spec }, { field, limit, title }, width) {
   const leaders = front.filter((entry, n) =>
     front.slice(0, n).every(({ score }) => score < entry.score),
   );
-  const labels = [];
+  // Boxes that a label must keep clear of: the points, and the labels of better jobs.
+  const taken = entries.map(place).map(([cx, cy]) => ({ left: cx - 6, right: cx + 6, cy }));
+
+  function label(name, cx, cy) {
+    const length = name.length * LABEL.letter;
+    const left = Math.max(box.left, Math.min(cx - length / 2, width - length));
+    const free = [cy - LABEL.away, cy + LABEL.away]
+      .map((at) => ({ left, right: left + length, cy: at }))
+      .find((it) => it.cy < box.bottom && taken.every((other) => isApart(it, other)));
+    if (free) taken.push(free);
+    return free && svg("text", { x: left + length / 2, y: free.cy + 4 }, name);
+  }
 
   function point(entry) {
     const [cx, cy] = place(entry);
     const name = `${entry.student} · ${methodName(entry.method)}`;
-    const length = name.length * LABEL.letter;
-    const left = Math.max(box.left, Math.min(cx - length / 2, width - length));
-    const fits = labels.every(
-      (it) => Math.abs(it.cy - cy) > LABEL.height || left > it.right || left + length < it.left,
-    );
-    if (fits) labels.push({ left, right: left + length, cy });
     const kind = entry.job === best ? ".best" : entry.pareto ? ".front" : "";
     const words = `${name}: ${percent(entry.score)}, ${title} ${figure(entry[field])}`;
     return svg(
@@ -56,7 +63,7 @@ function plot({ leaderboard, best, spec }, { field, limit, title }, width) {
       { href: `#/jobs/${entry.job}`, "aria-label": words },
       svg("title", words),
       svg("circle", { cx, cy, r: 6 }),
-      fits && svg("text", { x: left + length / 2, y: cy - 11 }, name),
+      label(name, cx, cy),
     );
   }
 

@@ -11,8 +11,10 @@ export const roundPercent = numbers({ style: "percent", maximumFractionDigits: 3
 export const points = (share) => `${share < 0 ? "−" : "+"}${Math.abs(100 * share).toFixed(1)}`;
 export const milliseconds = known((ms) => `${figure(ms)} ms`);
 export const bytes = known((size) =>
-  size < 1e6 ? `${figure(size / 1e3)} kB` : `${figure(size / 1e6)} MB`,
-);
+  {
+  const power = Math.min(3, Math.floor(Math.log10(size || 1) / 3));
+  return `${figure(size / 1000 ** power)} ${["B", "kB", "MB", "GB"][power]}`;
+});
 export const plural = (number, one, many = `${one}s`) =>
   `${count(number)} ${number === 1 ? one : many}`;
 

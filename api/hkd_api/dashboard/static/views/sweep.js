@@ -86,10 +86,16 @@ function standing(sweep) {
 }
 
 function leaderboard({ leaderboard, best, metric, file, hardware }) {
-  const name = ({ job, student, method, note }) =>
-    twoLines(`#/jobs/${job}`, student, [methodName(method), note && ` · ${note}`]);
   const mark = ({ job, pareto }) =>
     job === best ? h("span.tag.good", "Best") : pareto && h("span.tag", "Pareto");
+  const state = (entry, classes) => h(`div.actions${classes}`, badge(entry.status), mark(entry));
+  const name = (entry) => [
+    twoLines(`#/jobs/${entry.job}`, entry.student, [
+      methodName(entry.method),
+      entry.note && ` · ${entry.note}`,
+    ]),
+    state(entry, ".narrow-only"),
+  ];
   const costs = COSTS.map(({ name, field, unit }, n) => [
     name,
     (entry) => `${figure(entry[field])} ${unit}`,
@@ -97,7 +103,7 @@ function leaderboard({ leaderboard, best, metric, file, hardware }) {
   ]);
   const columns = [
     ["Student", name],
-    ["Status", (entry) => h("div.actions", badge(entry.status), mark(entry))],
+    ["Status", (entry) => state(entry, ""), ".wide-only"],
     ["Score", ({ score }) => percent(score), ".number"],
     ...costs,
   ];
