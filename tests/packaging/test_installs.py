@@ -38,6 +38,13 @@ def test_the_wheel_has_only_hkd_names(wheel):
     assert all(top.startswith("hkd") for top in tops), tops
 
 
+def test_the_wheel_has_the_dashboards_files(wheel):
+    files = (ROOT / "api/hkd_api/dashboard/static").rglob("*.*")
+    wanted = {file.relative_to(ROOT / "api").as_posix() for file in files}
+    assert "hkd_api/dashboard/static/index.html" in wanted
+    assert wanted <= set(zipfile.ZipFile(wheel).namelist())
+
+
 @pytest.mark.parametrize(
     ("wanted", "packages"),
     [("hkd", ["hkd.cli"]), ("hkd[api]", ["hkd_api", "hkd_store", "hkd_migrations"])],

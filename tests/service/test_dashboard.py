@@ -1,24 +1,28 @@
 """The dashboard in a browser, used as a person would."""
 
-import hashlib
 import re
 import shutil
+from itertools import chain
 
 import pytest
 import timm
 from playwright.sync_api import expect
 from safetensors.torch import save
 
-from hkd.resources import Measurement, Progress
-from hkd_store import attempts, jobs, leases
+from hkd.resources import Artifact, Measurement, Progress
+from hkd_store import attempts, exports, jobs, leases
+from tests.service.test_sweeps import finish as finish_entry
+from tests.service.test_sweeps import measure
 from tests.support.browser import chromium, watched_page
 from tests.support.images import write_folder, zip_bytes
-from tests.support.store import PROJECT, claim_job, finish, key_of, ready_dataset, submit
+from tests.support.stack import service
+from tests.support.store import PROJECT, RESULT, claim_job, finish, key_of, ready_dataset, staged, submit
 
 on_sqlite = pytest.mark.parametrize("settings", ["sqlite"], indirect=True)
 
 # Markup, and longer than the name in a tar's header.
 MARKUP = "<img src=x onerror=alert(1)> " + "é" * 60
+MOST_TABS = 100
 PHONE = {"width": 360, "height": 740}
 
 
@@ -42,7 +46,13 @@ def sign_in(page, url, key):
 
 
 def press(page, name, role="button"):
-    page.get_by_role(role, name=name, exact=True).press("Enter")
+    """Reaches the control by the Tab key alone."""
+    control = page.get_by_role(role, name=name, exact=True).element_handle()
+    for _ in range(MOST_TABS):
+        if control.evaluate("control => control === document.activeElement"):
+            return page.keyboard.press("Enter")
+        page.keyboard.press("Tab")
+    raise AssertionError(f"Tab does not reach {name}")
 
 
 def region(page, name):
@@ -51,6 +61,12 @@ def region(page, name):
 
 def status(page):
     return page.locator("main").get_by_role("status")
+
+
+def downloaded(page, button):
+    with page.expect_download() as download:
+        press(page, button)
+    return download.value.path().read_bytes()
 
 
 def shows_pictures(part):
@@ -92,7 +108,7 @@ def test_from_a_folder_to_a_student_that_answers(page, embedded_stack, tmp_path)
     page.get_by_label("Teacher", exact=True).fill(teacher)
     page.get_by_label("Student", exact=True).fill("test_resnt")
     page.get_by_label("Method", exact=True).select_option("PAT")
-    for fold in page.locator("summary").all():
+    for fold in page.locator("summary").all()[:3]:
         fold.press("Enter")
     training = {"epochs": 8, "image_size": 32, "batch_size": 8, "lr": 0.003}
     typed = {f"training.{name}": value for name, value in training.items()}
@@ -120,12 +136,17 @@ def test_from_a_folder_to_a_student_that_answers(page, embedded_stack, tmp_path)
     expect(region(page, "Worst confusions")).to_contain_text(f"{MARKUP} taken for class_1")
     shows_pictures(region(page, "Worst confusions"))
 
-    with page.expect_download() as download:
-        press(page, "Download student.onnx")
-    files = http.get(f"/jobs/{job['id']}/artifacts", headers=own).json()["items"]
-    hashes = {file["name"]: file["sha256"] for file in files}
-    assert hashlib.sha256(download.value.path().read_bytes()).hexdigest() == hashes["student.onnx"]
-    assert "student.torchscript.pt" not in hashes
+    artifacts = f"/jobs/{job['id']}/artifacts"
+    attention = http.get(f"{artifacts}/report.json", headers=own).json()["attention"]
+    cells = region(page, "PAT's attention").locator(".heat").all_text_contents()
+    shares = [float(cell.rstrip("%")) / 100 for cell in cells]
+    assert shares == pytest.approx(list(chain(*attention["by_stage"])), abs=6e-4)
+    expect(region(page, "PAT's attention").get_by_role("img")).to_have_js_property("width", 16)
+
+    student = http.get(f"{artifacts}/student.onnx", headers=own).content
+    assert downloaded(page, "Download student.onnx") == student
+    assert b"val_top1" in downloaded(page, "Metrics as CSV").splitlines()[0]
+    expect(page.get_by_role("button", name="Add TorchScript")).to_be_visible()
 
     page.get_by_label("Choose an image").set_input_files(photos / "train/class_1/broken.png")
     expect(page.get_by_role("alert")).to_contain_text("not a picture")
@@ -172,6 +193,13 @@ def test_a_job_is_watched_paused_resumed_and_cancelled(page, api, store):
     finish(store, claim_job(store))
     expect(region(page, "Student")).to_contain_text("100.0%")
 
+    press(page, "Add pt2")
+    expect(region(page, "Files")).to_contain_text("Adding pt2")
+    lease = leases.claim(store, "light", "test")
+    added = Artifact(name="student.pt2", bytes=1500, sha256="5" * 64)
+    exports.publish(store, lease, staged(store, lease, added.name), [added], RESULT)
+    expect(page.get_by_role("row", name="student.pt2")).to_contain_text("1.5 kB")
+
 
 @on_sqlite
 def test_jobs_are_compared_by_what_differs(page, api, store):
@@ -190,6 +218,35 @@ def test_jobs_are_compared_by_what_differs(page, api, store):
     expect(cells).to_have_text(["training.seed", "22", "11"])
     expect(region(page, "Loss")).to_contain_text(re.compile(r"0\.375.*0\.125"))
     fits_a_phone(page)
+
+
+@on_sqlite
+def test_a_sweep_is_started_and_seen_as_accuracy_against_latency(page, api, store):
+    ready_dataset(store)
+    sign_in(page, f"{api.base_url}/#/sweeps", api.headers["authorization"])
+    press(page, "New sweep", "link")
+    page.get_by_label("Students").fill("resnet10t, resnet18, resnet34")
+    page.get_by_label("Max megabytes").fill("5")
+    page.keyboard.press("Enter")
+    expect(status(page)).to_have_text("Queued")
+    measure(store, claim_job(store))
+    scores = {"resnet18": 0.9, "resnet10t": 0.8}
+    for entry in api.get("/sweeps").json()["items"][0]["jobs"]:
+        student = jobs.get(store, PROJECT, entry).spec.student.name
+        finish_entry(store, claim_job(store), scores[student])
+
+    expect(status(page)).to_have_text("Succeeded")
+    expect(region(page, "Not trained")).to_contain_text("resnet34")
+    expect(region(page, "Leaderboard").get_by_role("row").nth(1)).to_contain_text("Best")
+    best, quick = (page.locator(f".point.{it} circle").bounding_box() for it in ("best", "front"))
+    assert best["x"] > quick["x"]
+    assert best["y"] < quick["y"]
+    press(page, "Size")
+    expect(page.get_by_role("button", name="Size", pressed=True)).to_be_focused()
+    fits_a_phone(page)
+    page.get_by_role("link", name="resnet18 · SFKD: 90.0%, Size (MB) 4").press("Enter")
+    expect(page.get_by_role("heading", level=1)).to_contain_text("→ resnet18")
+    expect(page.get_by_role("link", name="Part of a sweep")).to_be_visible()
 
 
 @on_sqlite
@@ -216,14 +273,24 @@ def test_a_dropped_archive_is_sent_until_the_key_is_revoked(page, api, store, tm
     expect(page.get_by_label("Key")).to_be_visible()
 
 
-def test_the_printed_link_signs_one_browser_in(browser, page, embedded_stack):
-    link = embedded_stack.server.wait_for_log(r"http\S+/#/sign-in/\S+")[0]
-    page.goto(link)
-    expect(page.get_by_role("heading", level=1)).to_have_text("Jobs")
-    assert page.url == f"{embedded_stack.url}/#/jobs"
-    with watched_page(browser) as other:
-        other.goto(link)
-        expect(other.get_by_role("alert")).to_contain_text("has been used")
-    press(page, "Sign out")
-    page.reload()
-    expect(page.get_by_label("Key")).to_be_visible()
+def test_the_printed_link_signs_one_browser_in_but_not_as_administrator(page, tmp_path, refusal):
+    with service(tmp_path, "--no-worker") as stack:
+        link, code = stack.server.wait_for_log(rf"{stack.url}/#/sign-in/(\S+)").group(0, 1)
+
+        def send(method, path, key):
+            return stack.http.request(method, path, headers={"Authorization": f"Bearer {key}"})
+
+        refusal(send("GET", "/jobs", code), 401, "unauthorized")
+        refusal(send("POST", "/dashboard/sign-in", code[:-1]), 401, "unauthorized")
+        page.goto(link)
+        expect(page.get_by_role("heading", level=1)).to_have_text("Jobs")
+        assert page.url == f"{stack.url}/#/jobs"
+        key = page.evaluate("localStorage.getItem('hkd-key')")
+        refusal(send("GET", "/keys", key), 403, "forbidden")
+        assert not any(secret in stack.server.log.read_text() for secret in (stack.key, key))
+
+        press(page, "Sign out")
+        page.reload()
+        expect(page.get_by_label("Key")).to_be_visible()
+        page.goto(link)
+        expect(page.get_by_role("alert")).to_contain_text("has been used")

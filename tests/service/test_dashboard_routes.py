@@ -19,7 +19,6 @@ from hkd_core.ingest import shards
 from hkd_store import history, pictures
 from hkd_store.tables import EventRow, JobRow
 from tests.support.images import write_folder
-from tests.support.stack import service
 from tests.support.store import PROJECT, add_dataset, ready_dataset, stored_dataset, submit
 
 on_sqlite = pytest.mark.parametrize("settings", ["sqlite"], indirect=True)
@@ -36,22 +35,6 @@ def test_the_page_and_all_that_it_names_come_with_no_key(api, refusal):
         assert "unsafe" not in page.headers["content-security-policy"]
         for name in ("nothing.js", "css", "%2e%2e/files.py", "%00"):
             refusal(stranger.get(f"/dashboard/{name}"), 404, "not_found")
-
-
-def test_the_printed_link_gives_one_key_that_is_not_the_administrators(tmp_path, refusal):
-    with service(tmp_path, "--no-worker") as stack:
-        code = stack.server.wait_for_log(rf"{stack.url}/#/sign-in/(\S+)")[1]
-
-        def send(method, path, key):
-            return stack.http.request(method, path, headers={"Authorization": f"Bearer {key}"})
-
-        refusal(send("GET", "/jobs", code), 401, "unauthorized")
-        refusal(send("POST", "/dashboard/sign-in", code[:-1]), 401, "unauthorized")
-        made = send("POST", "/dashboard/sign-in", code).json()
-        refusal(send("POST", "/dashboard/sign-in", code), 401, "unauthorized")
-        assert send("GET", "/jobs", made["key"]).status_code == 200
-        refusal(send("GET", "/keys", made["key"]), 403, "forbidden")
-        assert not any(key in stack.server.log.read_text() for key in (stack.key, made["key"]))
 
 
 def test_no_code_works_before_a_link_is_made_or_after_its_time(monkeypatch):
