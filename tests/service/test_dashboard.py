@@ -16,7 +16,16 @@ from tests.service.test_sweeps import measure
 from tests.support.browser import chromium, watched_page
 from tests.support.images import write_folder, zip_bytes
 from tests.support.stack import service
-from tests.support.store import PROJECT, RESULT, claim_job, finish, key_of, ready_dataset, staged, submit
+from tests.support.store import (
+    PROJECT,
+    RESULT,
+    claim_job,
+    finish,
+    key_of,
+    ready_dataset,
+    staged,
+    submit,
+)
 
 on_sqlite = pytest.mark.parametrize("settings", ["sqlite"], indirect=True)
 

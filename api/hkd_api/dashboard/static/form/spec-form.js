@@ -102,7 +102,11 @@ export function settings({ spec, definitions }, placed, ...folds) {
     h(
       "div",
       folds,
-      fold("Teacher and student", group("Teacher", parts.teacher.element), group("Student", parts.student.element)),
+      fold(
+        "Teacher and student",
+        group("Teacher", parts.teacher.element),
+        group("Student", parts.student.element),
+      ),
       fold("Training and augmentation", parts.training.element),
       fold("Scheduling", parts.rest.element),
     ),

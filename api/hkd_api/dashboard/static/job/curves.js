@@ -2,7 +2,7 @@
 
 import { colour, lineChart } from "../ui/chart.js";
 import { h, update } from "../ui/dom.js";
-import { figure, percent, roundPercent } from "../ui/format.js";
+import { figure, metricName, percent, roundPercent, sentence } from "../ui/format.js";
 import { card, tabs } from "../ui/page.js";
 
 const ROLES = { teacher: "Teacher", distilling: "Student", baseline: "Baseline" };
@@ -24,11 +24,14 @@ const within = (metrics, phase, kind) =>
 export const lossOf = (metrics, phase, term = "loss") =>
   series(within(metrics, phase, "step"), "step", term);
 
+// Such as `val_top1`. The papers' recipe watches the test split.
+function scoreName(epochs, metric) {
+  return Object.keys(epochs[0]?.values ?? {}).find((key) => key.endsWith(`_${metric}`));
+}
+
 export function scoreOf(metrics, phase, metric) {
   const epochs = within(metrics, phase, "epoch");
-  // The papers' recipe watches the test split.
-  const name = Object.keys(epochs[0]?.values ?? {}).find((key) => key.endsWith(`_${metric}`));
-  return series(epochs, "epoch", name);
+  return series(epochs, "epoch", scoreName(epochs, metric));
 }
 
 export function lossChart(signal) {
@@ -48,6 +51,7 @@ export function scoreChart(signal) {
 
 export function curves(signal) {
   const [loss, score, choice] = [lossChart(signal), scoreChart(signal), h("div")];
+  const measure = h("span.muted.note");
   let chosen, redraw;
 
   function draw(job, metrics) {
@@ -69,11 +73,14 @@ export function curves(signal) {
         ...lossOf(metrics, shown, term),
       })),
     ]);
+    const { metric } = job.spec.training;
+    const split = scoreName(within(metrics, shown, "epoch"), metric)?.split("_")[0];
+    update(measure, split && `${sentence(metricName(metric))} on ${split}`);
     score.draw(
       phases.map((phase) => ({
         label: ROLES[phase],
         colour: ROLE_COLOURS[phase],
-        ...scoreOf(metrics, phase, job.spec.training.metric),
+        ...scoreOf(metrics, phase, metric),
       })),
     );
   }
@@ -81,7 +88,7 @@ export function curves(signal) {
   const element = h(
     "div.columns",
     card({ title: "Loss", aside: choice }, loss.element),
-    card({ title: "Accuracy by epoch" }, score.element),
+    card({ title: "Accuracy by epoch", aside: measure }, score.element),
   );
   return { element, draw };
 }

@@ -33,7 +33,8 @@ export async function files({ id, result: { hardware } }, signal) {
       region,
       list(id, result, artifacts),
       h("div.actions", !isAdding && missing.map(adder), metrics),
-      isAdding && notice("info", `Adding ${latest.formats.join(" and ")}`, bar(undefined, "Export")),
+      isAdding &&
+        notice("info", `Adding ${latest.formats.join(" and ")}`, bar(undefined, "Export")),
       latest?.status === "failed" && notice("error", latest.error.message),
     );
     return isAdding;
@@ -56,7 +57,10 @@ export async function files({ id, result: { hardware } }, signal) {
 
 function list(id, result, artifacts) {
   const rows = artifacts
-    .map((artifact) => ({ ...result.files.find(({ name }) => name === artifact.name), ...artifact }))
+    .map((artifact) => ({
+      ...result.files.find(({ name }) => name === artifact.name),
+      ...artifact,
+    }))
     .sort((a, b) => b.name.startsWith("student.") - a.name.startsWith("student."));
   const name = (file) => [
     h("code", file.name),

@@ -12,12 +12,6 @@ import {
 } from "../ui/format.js";
 import { bar, facts, notice } from "../ui/page.js";
 
-const VERDICTS = {
-  helped: ["good", "Distillation helped"],
-  within_noise: ["info", "Within noise"],
-  hurt: ["warning", "Distillation hurt"],
-};
-
 /** The float ONNX file, or else whichever was timed first. */
 export const mainFile = (result) =>
   result?.files.find(({ name }) => name === "student.onnx") ?? result?.files[0];
@@ -28,8 +22,12 @@ export function scores({ spec, result }) {
     student: spec.student.name,
     baseline: "The student, trained alone",
   };
-  const latencies = { teacher: result.teacher_latency_ms, student: mainFile(result)?.latency_ms };
-  latencies.baseline = latencies.student;
+  const file = mainFile(result);
+  const latency = (role) => {
+    const isOnnx = role !== "teacher" && file?.name.endsWith(".onnx");
+    const ms = role === "teacher" ? result.teacher_latency_ms : file?.latency_ms;
+    return [ms ? `Latency, ${isOnnx ? "ONNX" : "PyTorch"}` : "Latency", milliseconds(ms)];
+  };
 
   function score(role) {
     const { parameters, worst_class, worst_class_recall, [result.metric]: value } = result[role];
@@ -51,7 +49,7 @@ export function scores({ spec, result }) {
       bar(value, metricName(result.metric)),
       facts([
         ["Parameters", compact(parameters)],
-        ["Latency", milliseconds(latencies[role])],
+        latency(role),
         ["Weakest class", `${worst_class} · ${percent(worst_class_recall)}`],
       ]),
     );
@@ -64,17 +62,17 @@ export function scores({ spec, result }) {
         .filter((role) => result[role])
         .map(score),
     ),
-    result.gain && gain(result.gain),
+    // Any other verdict is among the warnings.
+    result.gain?.verdict === "helped" && gain(result.gain),
     result.warnings.map((warning) => notice("warning", warning)),
   ];
 }
 
-function gain({ verdict, value, low, high, confidence }) {
-  const [tone, words] = VERDICTS[verdict];
+function gain({ value, low, high, confidence }) {
   const interval = `${Math.round(100 * confidence)}% interval ${points(low)} to ${points(high)}`;
   return notice(
-    tone,
-    h("strong", `${words}.`),
+    "good",
+    h("strong", "Distillation helped."),
     ` ${points(value)} points against the baseline (${interval}).`,
   );
 }

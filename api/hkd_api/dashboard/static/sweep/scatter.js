@@ -7,7 +7,8 @@ import { figure, methodName, percent, roundPercent } from "../ui/format.js";
 const HEIGHT = 320;
 const LABEL = { height: 13, letter: 6.8, away: 16 };
 
-const isApart = (a, b) => Math.abs(a.cy - b.cy) > LABEL.height || a.left > b.right || a.right < b.left;
+const isApart = (a, b) =>
+  Math.abs(a.cy - b.cy) > LABEL.height || a.left > b.right || a.right < b.left;
 
 /** `draw` takes the sweep and one of `COSTS`. */
 export function scatter(signal) {

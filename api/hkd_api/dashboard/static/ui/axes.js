@@ -3,7 +3,7 @@
 import { h, svg, update } from "./dom.js";
 
 const MARGIN = { left: 52, right: 20, top: 20, bottom: 42 };
-const PIXELS_A_TICK = { x: 90, y: 52 };
+const PIXELS_A_TICK = { x: 90, y: 40 };
 
 /** `render` makes the content for a width. */
 export function drawing(render, signal) {

@@ -10,8 +10,7 @@ export const percent = known((share) => `${(100 * share).toFixed(1)}%`);
 export const roundPercent = numbers({ style: "percent", maximumFractionDigits: 3 });
 export const points = (share) => `${share < 0 ? "−" : "+"}${Math.abs(100 * share).toFixed(1)}`;
 export const milliseconds = known((ms) => `${figure(ms)} ms`);
-export const bytes = known((size) =>
-  {
+export const bytes = known((size) => {
   const power = Math.min(3, Math.floor(Math.log10(size || 1) / 3));
   return `${figure(size / 1000 ** power)} ${["B", "kB", "MB", "GB"][power]}`;
 });

@@ -113,7 +113,7 @@ function leaderboard({ leaderboard, best, metric, file, hardware }) {
 
 function dropped({ dropped }) {
   const columns = [
-    ["Student", ({ student }) => student],
+    ["Student", ({ student }) => student, ".label"],
     ["Why", ({ reason }) => reason, ".muted"],
   ];
   return card({ title: "Not trained" }, table("Not trained", columns, dropped));
