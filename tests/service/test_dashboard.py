@@ -11,8 +11,6 @@ from safetensors.torch import save
 
 from hkd.resources import Artifact, Measurement, Progress
 from hkd_store import attempts, exports, jobs, leases
-from tests.service.test_sweeps import finish as finish_entry
-from tests.service.test_sweeps import measure
 from tests.support.browser import chromium, watched_page
 from tests.support.images import write_folder, zip_bytes
 from tests.support.stack import service
@@ -26,6 +24,8 @@ from tests.support.store import (
     staged,
     submit,
 )
+from tests.support.sweeps import finish as finish_entry
+from tests.support.sweeps import measure
 
 on_sqlite = pytest.mark.parametrize("settings", ["sqlite"], indirect=True)
 

@@ -7,7 +7,7 @@ import pytest
 
 from hkd import Client, HkdError
 from hkd.resources import Failure, Measurement, Progress, ShippedFile
-from hkd.sweeps import AUTO_STUDENTS, Dropped, Entry, Footprint, Screening, parse_sweep
+from hkd.sweeps import AUTO_STUDENTS, Entry, parse_sweep
 from hkd_store import attempts, events, jobs, leaderboard, leases, losers, screenings, sweeps
 from hkd_store.leases import LeaseLost
 from hkd_store.store import Store
@@ -31,12 +31,12 @@ from tests.support.store import (
     spec_for,
     staged,
 )
+from tests.support.sweeps import SIZES, finish, measure
 
 on_sqlite = pytest.mark.parametrize("settings", ["sqlite"], indirect=True)
 on_postgres = pytest.mark.parametrize("settings", ["postgres"], indirect=True)
 
 LARGE_VAL = SUMMARY.model_copy(update={"splits": SUMMARY.splits | {"val": 1000}})
-SIZES = {"resnet34": 8, "resnet18": 4, "resnet10t": 2}
 EPOCHS = 9
 INT8 = "student.int8.onnx"
 
@@ -49,20 +49,6 @@ def fields(dataset, **more):
 def dataset_of(store, summary=LARGE_VAL):
     add_dataset(store)
     return ingest(store, summary)
-
-
-def measure(store, lease, file="student.onnx"):
-    spec, students, _ = screenings.start(store, lease)
-    fitting, dropped = [], []
-    for student in students:
-        name = student.requests[0].student.name
-        figures = dict.fromkeys(Footprint.model_fields, SIZES.get(name, 1))
-        if excess := spec.budget.excess(**figures):
-            dropped.append(Dropped(student=name, reason=excess, **figures))
-        else:
-            fitting.append((student, Footprint(**figures)))
-    screening = Screening(file=file, hardware="a test", dropped=dropped)
-    screenings.publish(store, lease, screening, fitting)
 
 
 def started(store, **more):
@@ -83,16 +69,6 @@ def learn(store, lease, scores, steps=100):
         except LeaseLost:
             return epoch - 1
     return len(scores)
-
-
-def finish(store, lease, validation, test=0.5, megabytes=None):
-    size = megabytes or SIZES.get(attempts.start(store, lease).spec.student.name, 1)
-    file = ShippedFile(name="student.onnx", bytes=size * 10**6, latency_ms=99)
-    student = RESULT.student.model_copy(update={"top1": test})
-    told = {"split": "test", "student": student, "validation": validation, "files": [file]}
-    attempts.publish(
-        store, lease, staged(store, lease), [], RESULT.model_copy(update=told), WEIGHTS
-    )
 
 
 def test_a_sweep_drops_trains_and_chooses_on_validation(api, store, refusal):
