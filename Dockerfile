@@ -1,5 +1,5 @@
 # Two images: `--target api`, which has no torch, and `--target worker`, which has CUDA.
-FROM python:3.11-slim-bookworm AS base
+FROM python:3.14-slim-trixie AS base
 ENV PATH=/opt/hkd/bin:$PATH \
     PYTHONUNBUFFERED=1 \
     HKD_HOME=/var/lib/hkd/home

@@ -1,4 +1,5 @@
-PYTHON ?= python3
+VERSION := $(shell cat .python-version)
+PYTHON ?= python$(VERSION)
 BIN := .venv/bin
 INSTALLED := .venv/installed
 
@@ -6,11 +7,16 @@ INSTALLED := .venv/installed
 
 install: $(INSTALLED)
 
-$(BIN)/python:
-	$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "hkd needs Python 3.11 or later: make PYTHON=python3.11")'
-	$(PYTHON) -m venv .venv || (rm -rf .venv; false)
+# A .venv of another version of Python is replaced.
+$(BIN)/python$(VERSION):
+	@$(PYTHON) --version 2>/dev/null | grep -qF 'Python $(VERSION).' || { \
+		echo "hkd needs Python $(VERSION), and '$(PYTHON)' is missing or is another version."; \
+		echo "Install it, as with 'uv python install $(VERSION)' or 'pyenv install $(VERSION)',"; \
+		echo "or say where it is: make PYTHON=/path/to/python$(VERSION)"; \
+		false; } >&2
+	$(PYTHON) -m venv --clear .venv || (rm -rf .venv; false)
 
-$(INSTALLED): pyproject.toml constraints.txt | $(BIN)/python
+$(INSTALLED): pyproject.toml constraints.txt .python-version | $(BIN)/python$(VERSION)
 	$(BIN)/python -m pip install --disable-pip-version-check --progress-bar off -c constraints.txt -e ".[dev]"
 	touch $@
 

@@ -5,14 +5,15 @@ import time
 import uuid
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 from urllib.parse import quote
 
 import httpx
 from httpx_sse import EventSource
+from pydantic import BaseModel
 
 from hkd.catalogue import Architecture
-from hkd.connection import Answer, Connection, Unreachable
+from hkd.connection import Connection, Unreachable
 from hkd.errors import Conflict, HkdError, InvalidInput, TooLarge
 from hkd.packing import PackedFolder
 from hkd.predictions import TOP, OnnxFormat, Prediction, Predictions, read_image
@@ -42,8 +43,6 @@ from hkd.team import (
     Worker,
 )
 from hkd.transfers import OnBytes, download, upload
-
-Work = TypeVar("Work", Dataset, Model, Job, Sweep, ExportTask)
 
 FINISHED = ("ready", "succeeded", "failed", "cancelled")
 # An idle event stream carries a comment every 15 seconds.
@@ -172,7 +171,7 @@ class Client:
     def methods(self) -> list[MethodInfo]:
         return list(self._items(MethodInfo, "/methods"))
 
-    def wait(
+    def wait[Work: (Dataset, Model, Job, Sweep, ExportTask)](
         self,
         work: Work,
         timeout: float | None = None,
@@ -340,7 +339,7 @@ class Client:
     def workers(self) -> Iterator[Worker]:
         return self._items(Worker, "/workers")
 
-    def _items(
+    def _items[Answer: BaseModel](
         self, kind: type[Answer], path: str, most: int = 1000, **query: Any
     ) -> Iterator[Answer]:
         """A reader that wants more than the first page gets pages of `most` items."""

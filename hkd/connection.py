@@ -5,7 +5,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from ipaddress import ip_address
-from typing import Any, TypeVar
+from typing import Any
 
 import httpx
 from pydantic import BaseModel, ValidationError
@@ -23,7 +23,6 @@ from hkd.errors import (
 from hkd.settings import ClientSettings
 
 DEFAULT_URL = "http://127.0.0.1:8000"
-Answer = TypeVar("Answer", bound=BaseModel)
 
 _ERRORS = {
     kind.status: kind
@@ -77,7 +76,9 @@ class Connection:
                 "unreachable", f"No answer from {self.url} ({cause}). {way_out}"
             ) from None
 
-    def send(self, kind: type[Answer], method: str, path: str, **options: Any) -> Answer:
+    def send[Answer: BaseModel](
+        self, kind: type[Answer], method: str, path: str, **options: Any
+    ) -> Answer:
         with self.stream(method, path, **options) as response:
             body = response.read()
         try:
@@ -89,7 +90,9 @@ class Connection:
                 "Check HKD_URL, and that client and service are of the same version.",
             ) from error
 
-    def send_patiently(self, kind: type[Answer], method: str, path: str, **options: Any) -> Answer:
+    def send_patiently[Answer: BaseModel](
+        self, kind: type[Answer], method: str, path: str, **options: Any
+    ) -> Answer:
         """For requests that are safe to repeat."""
         outage = self.outage()
         while True:

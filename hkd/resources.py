@@ -1,7 +1,7 @@
 """What the service answers with, and the engine reports: shared by API, client and worker."""
 
 from datetime import datetime
-from typing import Annotated, Any, Generic, Literal, TypeVar
+from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
@@ -11,14 +11,13 @@ SplitName = Literal["train", "val", "test", "unlabelled"]
 Phase = Literal["preparing", "teacher", "distilling", "baseline", "exporting"]
 JobStatus = Literal["queued", "running", "paused", "succeeded", "failed", "cancelled"]
 UploadStatus = Literal["processing", "ready", "failed"]
-Item = TypeVar("Item")
 
 
 class Resource(BaseModel):
     model_config = ConfigDict(use_attribute_docstrings=True)
 
 
-class Page(Resource, Generic[Item]):
+class Page[Item](Resource):
     items: list[Item]
     next: str | None = None
 

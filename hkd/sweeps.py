@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from datetime import datetime
-from typing import Annotated, Any, Literal, Self, TypeVar
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, ValidationError, model_validator
 
@@ -37,7 +37,6 @@ AUTO_STUDENTS = (
 )
 MOST_JOBS = 48
 
-Checked = TypeVar("Checked")
 Bound = Annotated[float, Field(gt=0, le=1e6)]
 _LISTED = BeforeValidator(lambda value: value if isinstance(value, list | tuple) else [value])
 _SOME = Field(min_length=1, max_length=MOST_JOBS)
@@ -127,7 +126,7 @@ class SweepSpec(Section):
             for it in self.methods
         ]
 
-    def sift(
+    def sift[Checked](
         self, check: Callable[[list[JobSpec]], Checked]
     ) -> tuple[list[Checked], list["Dropped"]]:
         """What `check` makes of each student's jobs, and the students that it refuses.

@@ -4,14 +4,13 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 import psutil
 import torch
 from torch import nn
 from torch.overrides import TorchFunctionMode
 
-Module = TypeVar("Module", bound=nn.Module)
 CGROUP_LIMIT = Path("/sys/fs/cgroup/memory.max")
 
 
@@ -78,7 +77,7 @@ class Device:
         ):
             yield
 
-    def place(self, module: Module) -> Module:
+    def place[Module: nn.Module](self, module: Module) -> Module:
         module.to(self.target)
         for layer in module.modules():
             if isinstance(layer, nn.Conv2d):

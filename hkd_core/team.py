@@ -5,7 +5,7 @@ from collections.abc import Callable
 from datetime import timedelta
 from functools import partial
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 import torch.distributed as dist
@@ -14,7 +14,6 @@ from torch.nn.parallel import DistributedDataParallel
 
 from hkd_core.host import Host, Relay
 
-Value = TypeVar("Value")
 # The others wait for as long as the first exports. Ending a job that hangs is its host's business.
 PATIENCE = timedelta(days=20)
 
@@ -24,11 +23,11 @@ class Team:
 
     rank, size = 0, 1
 
-    def decide(self, work: Callable[[], Value]) -> Value:
+    def decide[Value](self, work: Callable[[], Value]) -> Value:
         """The first device does `work`, as a team of one, and all get its answer."""
         return work()
 
-    def gather(self, value: Value) -> list[Value]:
+    def gather[Value](self, value: Value) -> list[Value]:
         """Every device's `value`, by rank."""
         return [value]
 
@@ -63,7 +62,7 @@ class Ranks(Team):
             torch.cuda.set_device(self.rank)
             self._gradients = dist.new_group(backend="nccl", timeout=PATIENCE)
 
-    def decide(self, work: Callable[[], Value]) -> Value:
+    def decide[Value](self, work: Callable[[], Value]) -> Value:
         if self.size == 1:
             return work()
         answer: list[Any] = [None]
@@ -77,7 +76,7 @@ class Ranks(Team):
         decided: Value = answer[0]
         return decided
 
-    def gather(self, value: Value) -> list[Value]:
+    def gather[Value](self, value: Value) -> list[Value]:
         values = [value] * self.size
         if self.size > 1:
             dist.all_gather_object(values, value)

@@ -1,7 +1,6 @@
 """Pages of rows whose ids sort by time."""
 
 from collections.abc import Sequence
-from typing import TypeVar
 
 from sqlalchemy import select
 from sqlalchemy.orm import Session
@@ -9,10 +8,8 @@ from sqlalchemy.orm.interfaces import ORMOption
 
 from hkd_store.tables import DeliveryRow, KeyRow, Subject, WebhookRow
 
-Row = TypeVar("Row", bound=Subject | KeyRow | WebhookRow | DeliveryRow)
 
-
-def newest_first(
+def newest_first[Row: Subject | KeyRow | WebhookRow | DeliveryRow](
     session: Session,
     table: type[Row],
     after: str | None,

@@ -1,7 +1,6 @@
 """Finding and locking datasets, models, sweeps, jobs and exports."""
 
 import re
-from typing import TypeVar
 
 from sqlalchemy.orm import Session
 
@@ -17,8 +16,6 @@ from hkd_store.tables import (
     SweepRow,
     TaskRow,
 )
-
-Row = TypeVar("Row", bound=Subject)
 
 ID = r"^[a-z]+_[0-9a-f]+$"
 _TABLES: dict[Kind, type[Subject]] = {
@@ -49,7 +46,9 @@ def of_task(session: Session, task: TaskRow) -> Subject:
     return session.get_one(_TABLES[task.kind], (task.project, task.subject))
 
 
-def find(session: Session, table: type[Row], project: str, id: str, field: str = "id") -> Row:
+def find[Row: Subject](
+    session: Session, table: type[Row], project: str, id: str, field: str = "id"
+) -> Row:
     # Postgres raises an error for some text, a NUL for one, where it should find nothing.
     row = session.get(table, (project, id)) if re.fullmatch(ID, id) else None
     if row is None:
@@ -60,7 +59,9 @@ def find(session: Session, table: type[Row], project: str, id: str, field: str =
     return row
 
 
-def find_locked(session: Session, table: type[Row], project: str, id: str) -> tuple[Row, TaskRow]:
+def find_locked[Row: Subject](
+    session: Session, table: type[Row], project: str, id: str
+) -> tuple[Row, TaskRow]:
     lock_project(session, project)
     row = find(session, table, project, id)
     task = lock_task(session, row.task_id)

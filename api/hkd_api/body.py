@@ -8,7 +8,7 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 from fastapi import Request
 from fastapi.concurrency import run_in_threadpool
@@ -29,8 +29,6 @@ TAIL_CHUNKS = 4
 # A sender that loses its power or its network never closes the connection.
 SILENT_SECONDS = 600
 BINARY = {"application/octet-stream": {"schema": {"type": "string", "format": "binary"}}}
-
-Fields = TypeVar("Fields", bound=BaseModel)
 
 
 def takes(fields: type[BaseModel], **example: Any) -> dict[str, Any]:
@@ -72,7 +70,7 @@ class Body:
         except (ValueError, RecursionError) as error:
             raise InvalidInput("invalid_json", f"body: it is not JSON. {error}.") from None
 
-    async def parse(self, fields: type[Fields]) -> Fields:
+    async def parse[Fields: BaseModel](self, fields: type[Fields]) -> Fields:
         try:
             return fields.model_validate(await self.json())
         except ValidationError as error:

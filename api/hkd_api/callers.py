@@ -65,7 +65,7 @@ ADMINISTRATOR = [Depends(_require_administrator)]
 
 
 async def while_allowed(
-    store: Store, caller: Caller, stream: AsyncGenerator[bytes, None]
+    store: Store, caller: Caller, stream: AsyncGenerator[bytes]
 ) -> AsyncIterator[bytes]:
     """A stream may last for days, so it ends when its key is revoked."""
     checked = time.monotonic()

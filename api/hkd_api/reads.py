@@ -3,10 +3,6 @@
 import asyncio
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from typing import TypeVar, TypeVarTuple
-
-Arguments = TypeVarTuple("Arguments")
-Answer = TypeVar("Answer")
 
 # Enough to hide the database's round trips. More would take the interpreter's lock in no order,
 # and outnumber the pool's connections, which gives some requests a long wait. FastAPI's own
@@ -14,5 +10,7 @@ Answer = TypeVar("Answer")
 _THREADS = ThreadPoolExecutor(4, "read")
 
 
-async def read(function: Callable[[*Arguments], Answer], *arguments: *Arguments) -> Answer:
+async def read[*Arguments, Answer](
+    function: Callable[[*Arguments], Answer], *arguments: *Arguments
+) -> Answer:
     return await asyncio.get_running_loop().run_in_executor(_THREADS, function, *arguments)

@@ -51,7 +51,7 @@ class Streams:
         self._open = 0
         self._closed = False
 
-    async def follow(self, start: Cursor) -> AsyncGenerator[bytes, None]:
+    async def follow(self, start: Cursor) -> AsyncGenerator[bytes]:
         """Server-sent events from `start` until the job ends."""
         news = _News(b"", start, has_more=True)
         self._open += 1

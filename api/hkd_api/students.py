@@ -29,7 +29,7 @@ _RUNNING = ThreadPoolExecutor(2, "predict")
 
 class _Loaded(NamedTuple):
     bytes: int
-    predictor: "Future[Predictor]"
+    predictor: Future[Predictor]
 
 
 class Students:
@@ -53,7 +53,7 @@ class Students:
         except TooLarge:
             raise too_large(self._limits.pixels, "pixels") from None
 
-    async def _predictor(self, file: Artifact, key: str) -> "Predictor":
+    async def _predictor(self, file: Artifact, key: str) -> Predictor:
         """A storage key holds its project, and what it names never changes."""
         if key not in self._loaded:
             self._loaded[key] = _Loaded(file.bytes, _LOADING.submit(self._load, file, key))
@@ -64,7 +64,7 @@ class Students:
             self._loaded.pop(key, None)
             raise
 
-    def _load(self, file: Artifact, key: str) -> "Predictor":
+    def _load(self, file: Artifact, key: str) -> Predictor:
         # Here, so that an API that never predicts stays small and starts quickly.
         from hkd.predictor import Predictor
 

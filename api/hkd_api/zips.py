@@ -20,7 +20,7 @@ def check_zip_tail(tail: bytes, limits: Limits) -> None:
         )
     try:
         members = zipfile.ZipFile(BytesIO(tail)).infolist()
-    except (zipfile.BadZipFile, ValueError, NotImplementedError):
+    except zipfile.BadZipFile, ValueError, NotImplementedError:
         return
     limits.check(files=len(members))
     for member in members:

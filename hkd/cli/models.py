@@ -1,7 +1,7 @@
 """`hkd models`, for users' own weights, and `hkd architectures`, for timm's."""
 
 from pathlib import Path
-from typing import Annotated, TypeVar
+from typing import Annotated
 
 import typer
 
@@ -17,7 +17,6 @@ from hkd.resources import Model
 app = typer.Typer(help="Upload, list and delete your own weights.")
 
 ModelId = Annotated[str, typer.Argument(metavar="MODEL", help="A model's id.")]
-Number = TypeVar("Number", int, float)
 
 
 @app.callback(invoke_without_command=True)
@@ -120,7 +119,9 @@ def _read_classes(file: Path) -> list[str]:
     return [line.strip() for line in lines if line.strip()]
 
 
-def _numbers(text: str | None, kind: type[Number], option: str) -> list[Number] | None:
+def _numbers[Number: (int, float)](
+    text: str | None, kind: type[Number], option: str
+) -> list[Number] | None:
     try:
         return None if text is None else [kind(part) for part in text.split(",")]
     except ValueError:

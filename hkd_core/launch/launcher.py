@@ -12,7 +12,7 @@ from contextlib import closing, suppress
 from multiprocessing.connection import Connection, wait
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import torch
 
@@ -24,12 +24,11 @@ from hkd_core.oom_killer import OomKiller
 from hkd_core.process import ENVIRONMENT
 from hkd_core.team import Team
 
-Value = TypeVar("Value")
 LOOPBACK = {"GLOO_SOCKET_IFNAME": "lo", "NCCL_SOCKET_IFNAME": "lo", "NCCL_IB_DISABLE": "1"}
 EXIT_SECONDS = 10
 
 
-def launch(work: Callable[[Host, Team], Value], devices: int, host: Host) -> Value:
+def launch[Value](work: Callable[[Host, Team], Value], devices: int, host: Host) -> Value:
     """Runs the picklable `work` on each device. Returns the first's answer, or raises any error."""
     if sys.platform != "linux":
         raise InvalidInput("too_few_devices", "training.devices: more than one needs Linux.")

@@ -6,7 +6,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from threading import Event
-from typing import Concatenate, ParamSpec, TypeVar
+from typing import Concatenate
 
 from hkd_store import folders, leases
 from hkd_store.database import Unavailable
@@ -14,9 +14,6 @@ from hkd_store.folders import Written
 from hkd_store.leases import Lease, LeaseLost
 from hkd_store.store import Store
 from hkd_worker import copies
-
-Arguments = ParamSpec("Arguments")
-Answer = TypeVar("Answer")
 
 
 @dataclass(frozen=True)
@@ -30,7 +27,7 @@ class Attempt:
     lost: Event = field(default_factory=Event)
     """Set once the lease is gone, or has not been renewed for too long."""
 
-    def do(
+    def do[**Arguments, Answer](
         self,
         change: Callable[Concatenate[Store, Lease, Arguments], Answer],
         *arguments: Arguments.args,

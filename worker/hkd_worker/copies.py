@@ -129,7 +129,7 @@ def _mark_used(copy: Path) -> None:
 def _size(copy: Path) -> int:
     try:
         return int((copy / SIZE).read_text())
-    except (FileNotFoundError, ValueError):
+    except FileNotFoundError, ValueError:
         return 0
 
 

@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, suppress
 from threading import Event, Thread
-from typing import Any, TypeVar
+from typing import Any
 
 import structlog
 
@@ -26,7 +26,6 @@ BATCH_SECONDS = 0.25
 PAUSED = Interrupted("It was asked to pause.", crashed=False)
 OUT_OF_TOUCH = "Its worker was frozen, or could not reach the database."
 
-Answer = TypeVar("Answer")
 
 log = structlog.get_logger()
 
@@ -116,12 +115,12 @@ class Supervisor:
     def _receive(self) -> Report | Call | Ending:
         try:
             message: Report | Call | Ending = self._child.connection.recv()
-        except (EOFError, OSError):
+        except EOFError, OSError:
             return self._child.death()
         self._watchdog.note_message()
         return message
 
-    def _patiently(self, use_storage: Callable[..., Answer], *arguments: Any) -> Answer:
+    def _patiently[Answer](self, use_storage: Callable[..., Answer], *arguments: Any) -> Answer:
         """Without this, a few seconds with no storage would fail every job in the queue."""
         deadline = None
         while not self._attempt.lost.is_set():
