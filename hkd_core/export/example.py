@@ -41,7 +41,8 @@ def _runtime(file: str, student: Built) -> tuple[str, str]:
         session = f'onnxruntime.InferenceSession("{file}")'
         return "onnxruntime", f'(logits,) = {session}.run(None, {{"images": images}})'
     if file == FORMATS["torchscript"].name:
-        return "torch", f'logits = torch.jit.load("{file}")(torch.from_numpy(images))'
+        imports = "from torch.jit._serialization import load  # torch.jit.load, which 2.16 hides"
+        return f"torch\n{imports}", f'logits = load("{file}")(torch.from_numpy(images))'
     if file == FORMATS["pt2"].name:
         return "torch", f'logits = torch.export.load("{file}").module()(torch.from_numpy(images))'
     if student.is_timm:

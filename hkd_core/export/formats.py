@@ -11,6 +11,11 @@ import onnx
 import torch
 from torch import Tensor
 
+# torch 2.16 has TorchScript still, but no longer names these functions in `torch.jit`.
+from torch.jit._serialization import load as jit_load
+from torch.jit._serialization import save as jit_save
+from torch.jit._trace import trace as jit_trace
+
 from hkd.latency import open_onnx
 from hkd.preprocess import Preprocess
 from hkd.spec import OPSET, Format
@@ -82,8 +87,8 @@ def load_onnx(file: Path, _student: Built | None = None) -> Predict:
 
 def write_torchscript(student: Built, preprocess: Preprocess, file: Path) -> None:
     traced = BytesIO()
-    torch.jit.save(
-        torch.jit.trace(student.network, _example(student.network), check_trace=False),
+    jit_save(
+        jit_trace(student.network, _example(student.network), check_trace=False),
         traced,
         _extra_files={"preprocess.json": preprocess.model_dump_json()},
     )
@@ -95,7 +100,7 @@ def write_torchscript(student: Built, preprocess: Preprocess, file: Path) -> Non
 
 
 def load_torchscript(file: Path, _student: Built) -> Predict:
-    module: Predict = torch.jit.load(file)
+    module: Predict = jit_load(file)
     return module
 
 

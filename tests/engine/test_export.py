@@ -73,7 +73,7 @@ def test_the_cards_example_gets_the_reported_scores(artifacts, photos, tmp_path)
 def test_torchscript_and_pt2_need_neither_timm_nor_hkd_and_match_the_safetensors(artifacts):
     script = (
         "import sys, torch; sys.modules.update(timm=None, hkd=None, hkd_core=None);"
-        "models = [torch.jit.load('student.torchscript.pt')];"
+        "models = [torch.jit._serialization.load('student.torchscript.pt')];"
         "models.append(torch.export.load('student.pt2').module());"
         "print([model(torch.full((3, 3, 32, 48), 0.75)).tolist() for model in models])"
     )

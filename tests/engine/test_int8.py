@@ -195,7 +195,7 @@ def test_a_job_from_before_results_listed_files_gets_more_without_its_dataset(jo
     ]
     images = torch.rand(2, 3, 32, 32)
     (logits,) = onnxruntime.InferenceSession(job / EXACT).run(None, {"images": images.numpy()})
-    added = torch.jit.load(tmp_path / "out" / "student.torchscript.pt")
+    added = torch.jit._serialization.load(tmp_path / "out" / "student.torchscript.pt")
     torch.testing.assert_close(added(images), torch.tensor(logits), atol=1e-3, rtol=1e-3)
 
     (tmp_path / "report.json").write_text('{"format": 2}')

@@ -184,7 +184,7 @@ def test_code_in_a_file_is_not_run(tmp_path, source, refusal, function, zipfile_
 def test_whole_models_are_refused_with_the_way_out(source, refusal):
     layer, example = torch.nn.Linear(2, 2), (torch.ones(1, 2),)
     script, program = io.BytesIO(), io.BytesIO()
-    torch.jit.save(torch.jit.trace(layer, example), script)
+    torch.jit._serialization.save(torch.jit._trace.trace(layer, example), script)
     torch.export.save(torch.export.export(layer, example), program)
     for content, named in [
         (source, "whole pickled model"),
