@@ -9,8 +9,9 @@ from pathlib import Path
 from typing import Any
 
 import httpx
+from pydantic import BaseModel
 
-from hkd.connection import Answer, Connection, Unreachable
+from hkd.connection import Connection, Unreachable
 from hkd.errors import HkdError, InvalidInput
 from hkd.packing import PackedFolder, read_chunks
 from hkd.resources import Artifact, Page
@@ -22,7 +23,7 @@ OnBytes = Callable[[int, int], None]
 _UPLOAD_TIMEOUT = httpx.Timeout(600, connect=30)
 
 
-def upload(
+def upload[Answer: BaseModel](
     service: Connection,
     kind: type[Answer],
     route: str,
