@@ -294,6 +294,10 @@ class Client:
         """Its jobs that have succeeded stay."""
         return self._service.send(Sweep, "POST", _path("sweeps", sweep_id, "cancel"))
 
+    def resume_sweep(self, sweep_id: str) -> Sweep:
+        """Queue its paused, failed and cancelled jobs again. Clear losers stay stopped."""
+        return self._service.send(Sweep, "POST", _path("sweeps", sweep_id, "resume"))
+
     def delete_sweep(self, sweep_id: str) -> None:
         """With its jobs, the best one included."""
         self._delete(_path("sweeps", sweep_id))

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from datetime import datetime
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, ValidationError, model_validator
+from pydantic import BeforeValidator, Field, JsonValue, ValidationError, model_validator
 
 from hkd.errors import InvalidInput
 from hkd.method_specs import MethodSpec
@@ -168,6 +168,8 @@ class Entry(Footprint):
     job: str
     student: str
     method: str
+    options: dict[str, JsonValue] = Field({})
+    """What sets it apart from other jobs of this student and method, such as `temperature`."""
     status: JobStatus | Literal["stopped"]
     """`stopped` is a job that the sweep cancelled as a clear loser."""
     score: float | None = None
@@ -206,7 +208,7 @@ class Sweep(Resource):
     id: str
     status: JobStatus
     waiting_for: Wait | None = None
-    """Why its students have not been measured yet."""
+    """Why nothing of it is running, though something is queued."""
     spec: SweepSpec
     jobs: list[str] = Field([])
     """In the order in which they start. Empty until the students have been measured."""

@@ -1,5 +1,8 @@
 """What users do with jobs."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 from sqlalchemy import select
 from sqlalchemy.orm import Session, load_only
 
@@ -155,19 +158,26 @@ def resume(store: Store, project: str, id: str) -> Job:
         job, task = subjects.find_locked(session, JobRow, project, id)
         if task.state == "succeeded":
             raise _finished(job, "resume")
-        if task.state in ("paused", "failed", "cancelled"):
+        if task.state in tasks.RESUMABLE:
             admit(store, session, project, parse_spec(job.spec))
-            try:
+            with inputs_needed(id):
                 tasks.resume(session, task, job, store.scope)
-            except NotFound as error:
-                raise Conflict(
-                    "input_deleted",
-                    f"id: {id} cannot resume, since something that it needs was deleted. "
-                    f"Submit a new job. {error.message}",
-                ) from None
         else:
             _set_pausing(session, job, False)
         return show_job(session, job)
+
+
+@contextmanager
+def inputs_needed(id: str) -> Iterator[None]:
+    """To resume the job or the sweep `id`."""
+    try:
+        yield
+    except NotFound as error:
+        raise Conflict(
+            "input_deleted",
+            f"id: {id} cannot resume, since something that it needs was deleted. "
+            f"Submit a new one. {error.message}",
+        ) from None
 
 
 def _set_pausing(session: Session, job: JobRow, pausing: bool) -> None:

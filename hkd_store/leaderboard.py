@@ -5,12 +5,12 @@ from collections.abc import Sequence
 from sqlalchemy import select
 from sqlalchemy.orm import Session, load_only
 
-from hkd.resources import Failure, JobStatus, Result
+from hkd.resources import Failure, JobStatus, Result, Wait
 from hkd.sweeps import Entry, Footprint, Screening, Sweep, SweepSpec, parse_sweep
 from hkd_store import waits
-from hkd_store.tables import JobRow, SweepRow, TaskRow
+from hkd_store.tables import Document, JobRow, SweepRow, TaskRow
 
-_READ = ("status", "spec", "result", "curve", "stopped", "error", "finished_at")
+_READ = ("task_id", "status", "spec", "result", "curve", "stopped", "error", "finished_at")
 
 
 def jobs_of(session: Session, sweep: SweepRow) -> Sequence[JobRow]:
@@ -34,7 +34,10 @@ def show(session: Session, row: SweepRow) -> Sweep:
         sweep.dropped = screening.dropped
     sweep.jobs = [job.id for job in jobs]
     sweep.metric = jobs[0].spec["training"]["metric"] if jobs else None
-    sweep.leaderboard = rank([entry(row, spec, job) for job in jobs])
+    entries = [entry(row, spec, job) for job in jobs]
+    for it, job in zip(entries, jobs, strict=True):
+        it.options = _own_options(job, jobs)
+    sweep.leaderboard, sweep.waiting_for = rank(entries), _waiting_for(session, jobs)
     sweep.best = next((it.job for it in sweep.leaderboard if it.can_win), None)
     sweep.status = _status(row, sweep.leaderboard)
     if all(ends := [job.finished_at for job in jobs]):
@@ -48,12 +51,19 @@ def conclude(row: SweepRow, jobs: Sequence[JobRow]) -> None:
     """Once all its jobs have ended. Deleting any of them afterwards does not change its status."""
     spec = parse_sweep(row.request)
     entries = [entry(row, spec, job) for job in jobs]
-    row.cancelled |= all(it.status == "cancelled" for it in entries)
+    cancelled = [it.status == "cancelled" for it in entries]
+    # The jobs of a cancelled sweep may have been resumed, one by one.
+    row.cancelled = any(cancelled) if row.cancelled else all(cancelled)
     row.error = None if any(it.can_win for it in entries) else _no_winner(entries).model_dump()
 
 
+def is_stopped(job: JobRow) -> bool:
+    """As a clear loser."""
+    return job.status == "cancelled" and bool(job.stopped)
+
+
 def entry(sweep: SweepRow, spec: SweepSpec, job: JobRow) -> Entry:
-    stopped = job.status == "cancelled" and job.stopped
+    stopped = is_stopped(job)
     shown = Entry(
         **sweep.footprints[job.id],
         job=job.id,
@@ -80,6 +90,24 @@ def rank(entries: list[Entry]) -> list[Entry]:
 
 def is_no_larger(one: Footprint, other: Footprint) -> bool:
     return one.latency_ms <= other.latency_ms and one.megabytes <= other.megabytes
+
+
+def _own_options(job: JobRow, jobs: Sequence[JobRow]) -> Document:
+    def names(it: JobRow) -> tuple[str, str]:
+        return it.spec["student"]["name"], it.spec["method"]["name"]
+
+    own = job.spec["student"] | job.spec["method"]
+    others = [it.spec["student"] | it.spec["method"] for it in jobs if names(it) == names(job)]
+    return {key: value for key, value in own.items() if any(it.get(key) != value for it in others)}
+
+
+def _waiting_for(session: Session, jobs: Sequence[JobRow]) -> Wait | None:
+    if any(job.status == "running" for job in jobs):
+        return None
+    queued = [job.task_id for job in jobs if job.status == "queued"]
+    return next(
+        (it for it in waits.explain(session, queued).values() if it.reason != "sweep"), None
+    )
 
 
 def _costs(it: Entry) -> tuple[float, float, float]:

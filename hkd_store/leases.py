@@ -11,7 +11,7 @@ from hkd.resources import Failure
 from hkd_store import events, folders, subjects, tasks, turns
 from hkd_store.database import Clock, clock
 from hkd_store.store import Store
-from hkd_store.tables import JobRow, Kind, Lane, TaskRow, now
+from hkd_store.tables import JobRow, Kind, Lane, SweepRow, TaskRow, now
 
 VANISHED = "Its worker stopped answering."
 
@@ -166,4 +166,8 @@ def cancel_scope(store: Store, scope: str) -> None:
         with store.database.write() as session:
             subjects.lock_project(session, project)
             if session.execute(live.filter_by(id=task_id)).first():
-                tasks.cancel(session, subjects.lock_task(session, task_id))
+                task = subjects.lock_task(session, task_id)
+                # Or a sweep that was cut short would have succeeded, on its first job.
+                if isinstance(job := subjects.of_task(session, task), JobRow) and job.sweep:
+                    session.get_one(SweepRow, (project, job.sweep)).cancelled = True
+                tasks.cancel(session, task)

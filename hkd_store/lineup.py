@@ -26,6 +26,10 @@ def place(spec: JobSpec, footprint: Footprint) -> tuple[float, int]:
     return -footprint.gmacs, LEADING.index(name) if name in LEADING else len(LEADING)
 
 
+def is_taught(job: JobRow) -> bool:
+    return bool(job.spec["method"]["name"] != "none")
+
+
 def members(session: Session, project: str, sweep: str) -> Sequence[Member]:
     query = (
         select(JobRow, TaskRow)
@@ -36,14 +40,14 @@ def members(session: Session, project: str, sweep: str) -> Sequence[Member]:
 
 
 def advance(session: Session, project: str, sweep: str) -> list[Member]:
-    """After a job has ended or paused: those that are to be queued now."""
+    """After a job has ended, paused or resumed: those that are to be queued now."""
     everyone = members(session, project, sweep)
     if all(job.finished_at for job, _ in everyone):
         row = session.get_one(SweepRow, (project, sweep))
         folders.drop(session, row.folder)
         row.folder, row.outputs = None, {}
         leaderboard.conclude(row, [job for job, _ in everyone])
-    taught = [(job, task) for job, task in everyone if job.spec["method"]["name"] != "none"]
+    taught = [(job, task) for job, task in everyone if is_taught(job)]
     states = {task.state for _, task in taught}
     waiting = [(job, task) for job, task in taught if task.state == "waiting"]
     if "succeeded" in states:

@@ -36,6 +36,7 @@ LANES: dict[Kind, Lane] = {
     "export": "light",
 }
 LIVE = ("waiting", "queued", "running", "paused")
+RESUMABLE = ("paused", "failed", "cancelled")
 
 
 def add(
@@ -78,19 +79,27 @@ def pause(session: Session, task: TaskRow, job: JobRow) -> None:
     task.state, task.claimable_at, task.worker = "paused", None, None
     job.status, job.pausing = "paused", False
     events.add_status(session, job)
-    _advance_sweep(session, job)
+    advance_sweep(session, job)
 
 
-def resume(session: Session, task: TaskRow, job: JobRow, scope: str) -> None:
-    """Of a job that is paused, failed or cancelled."""
+def resume(session: Session, task: TaskRow, job: JobRow, scope: str, held: bool = False) -> None:
+    """Of a job that is paused, failed or cancelled. One that is `held` waits, as in `add`."""
     if task.state != "paused":
         _depend(session, task, inputs.gather(session, job.project, parse_spec(job.spec)).task_ids)
         events.reopen(session, job)
     task.state, task.scope, task.crashes = "waiting", scope, 0
     job.status, job.error, job.finished_at = "queued", None, None
-    if not _is_blocked(session, task):
+    if not held and not _is_blocked(session, task):
         _release(session, task, job)
     events.add_status(session, job)
+
+
+def restart(session: Session, task: TaskRow, scope: str, needs: Collection[int]) -> None:
+    """Of a sweep's own task that has failed or was cancelled."""
+    task.state, task.scope, task.crashes = "waiting", scope, 0
+    _depend(session, task, needs)
+    if not _is_blocked(session, task):
+        enqueue(task)
 
 
 def succeed(session: Session, task: TaskRow) -> None:
@@ -189,13 +198,13 @@ def _end(
         subject.status, subject.pausing, subject.finished_at = state, False, now()
         subject.progress = subject.progress | {"eta_seconds": None}
         deliveries.announce(session, task.project, events.add_status(session, subject))
-        _advance_sweep(session, subject)
+        advance_sweep(session, subject)
     elif isinstance(subject, SweepRow):
         subject.places, subject.cancelled, subject.screened_at = 0, state == "cancelled", now()
     return subject
 
 
-def _advance_sweep(session: Session, job: JobRow) -> None:
+def advance_sweep(session: Session, job: JobRow) -> None:
     for other, task in lineup.advance(session, job.project, job.sweep) if job.sweep else ():
         enqueue(task)
         events.add_status(session, other)

@@ -64,6 +64,14 @@ def cancel_sweep(store: TheStore, project: Project, id: str) -> Sweep:
     return sweeps.cancel(store, project, id)
 
 
+@router.post("/{id}/resume")
+def resume_sweep(store: TheStore, project: Project, id: str, afterwards: BackgroundTasks) -> Sweep:
+    """Queues its paused, failed and cancelled jobs again. Clear losers stay stopped."""
+    sweep = sweeps.resume(store, project, id)
+    afterwards.add_task(store.queue.wake)
+    return sweep
+
+
 @router.delete("/{id}", status_code=204)
 def delete_sweep(store: TheStore, project: Project, id: str) -> None:
     """Deletes its jobs too, the best one included. Refused until it has ended."""

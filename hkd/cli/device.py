@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 from rich.filesize import decimal
 
+from hkd.cli.destinations import check_file
 from hkd.cli.extras import require
 from hkd.cli.options import CsvOption, JsonOption
 from hkd.cli.progress import Stages
@@ -49,11 +50,10 @@ def predict(
 
     predictor, files = Predictor(_onnx_files(student, format)[0], threads), _image_files(images)
     if csv:
-        # Learn before the work that it has nowhere to go.
-        csv.parent.mkdir(parents=True, exist_ok=True)
-        csv.touch()
+        check_file(csv, "--csv")
     outcomes = list(_classify(predictor, files, top))
     if csv:
+        csv.parent.mkdir(parents=True, exist_ok=True)
         # Without the byte order mark, Excel would misread any name that is not ASCII.
         csv.write_bytes(csv_text(_csv_rows(outcomes)).encode("utf-8-sig", "backslashreplace"))
     if as_json:

@@ -1,7 +1,6 @@
 """`hkd distill`: from a folder of images to a downloaded student."""
 
 from pathlib import Path
-from tempfile import TemporaryFile
 from typing import Annotated
 
 import typer
@@ -9,13 +8,15 @@ import typer
 from hkd.cli import summary
 from hkd.cli.connect import connect, is_embedded
 from hkd.cli.data import DataArgument, locate, prepare
+from hkd.cli.destinations import check_folder
 from hkd.cli.fate import follow, if_interrupted
 from hkd.cli.options import JsonOption
 from hkd.cli.spec_file import gather
 from hkd.cli.terminal import note, warn
+from hkd.cli.watch import watch
 from hkd.client import Client
 from hkd.defaults import resolve
-from hkd.errors import InvalidInput, no_student
+from hkd.errors import no_student
 from hkd.method_specs import METHODS
 from hkd.resources import Dataset, Job, WeightsInfo
 from hkd.spec import JobSpec, parse_spec
@@ -55,7 +56,7 @@ def distill(
     if not ids:
         resolve(spec, None, {})
     located = locate(data)
-    check_writable(out)
+    check_folder(out)
     with connect(trains=True) as client:
         if ids:
             _check_with_weights(client, spec, ids)
@@ -64,20 +65,8 @@ def distill(
             print_dataset(dataset)
         with if_interrupted("The job may have been submitted. To find out: hkd jobs"):
             job = client.submit(spec, dataset=dataset.id)
-        job, files = follow(client, job, out, ours=is_embedded(), introduce=_print_plan)
+        job, files = follow(client, job, _introduce_and_watch, out, ours=is_embedded())
     summary.print_outcome(job, files, as_json)
-
-
-def check_writable(out: Path) -> None:
-    """Learn now, not after hours of training, that the files would have nowhere to go."""
-    out = out.expanduser().absolute()
-    nearest = next(folder for folder in (out, *out.parents) if folder.exists())
-    try:
-        TemporaryFile(dir=nearest).close()
-    except OSError as error:
-        raise InvalidInput(
-            "invalid_option", f"--out: cannot write in {nearest} ({error.strerror})."
-        ) from None
 
 
 def _check_with_weights(client: Client, spec: JobSpec, ids: list[str]) -> None:
@@ -106,10 +95,9 @@ def print_dataset(dataset: Dataset) -> None:
         warn(warning)
 
 
-def _print_plan(job: Job) -> None:
+def _introduce_and_watch(client: Client, job: Job) -> Job:
     note(f"Job {job.id}: {summary.pair(job.spec)}")
     if schedule := summary.schedule(job.spec):
         note(f"Training: {schedule}")
-    note(f"Augmentation: {summary.augmentation(job.spec)}")
-    if job.spec.training.augment.flip:
-        note("If a mirror image can have another label, use --set training.augment.flip=false")
+    summary.note_augmentation(job.spec)
+    return watch(client, job)

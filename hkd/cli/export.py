@@ -7,6 +7,7 @@ import typer
 
 from hkd.cli import summary
 from hkd.cli.connect import connect, is_embedded
+from hkd.cli.destinations import check_folder
 from hkd.cli.fate import if_interrupted
 from hkd.cli.options import JsonOption
 from hkd.cli.progress import Stages
@@ -26,6 +27,7 @@ def export(
     as_json: JsonOption = False,
 ) -> None:
     """Add files in other formats to a finished job, without training it again."""
+    check_folder(out)
     with connect() as client:
         task = client.export(job_id, formats, opset=opset)
         fate = "is cancelled, as its service ends" if is_embedded() else "was left to run"

@@ -8,12 +8,14 @@ from typing import Annotated
 import typer
 
 from hkd.cli import summary
-from hkd.cli.connect import connect, is_embedded
+from hkd.cli.connect import connect, is_embedded, is_ours
+from hkd.cli.destinations import check_folder
 from hkd.cli.export import export
 from hkd.cli.extras import require
 from hkd.cli.fate import follow
 from hkd.cli.options import CsvOption, JsonOption, passed_on
 from hkd.cli.terminal import moment, note, print_fields, print_json, print_table, warn
+from hkd.cli.watch import watch
 from hkd.metric_files import value_names, write_csv, write_tensorboard
 from hkd.resources import Job, JobStatus, Metric
 
@@ -56,8 +58,9 @@ def show(job_id: JobId, as_json: JsonOption = False) -> None:
 @app.command("watch")
 def watch_job(job_id: JobId, out: ThenOut = None, as_json: JsonOption = False) -> None:
     """Follow a job until it ends. Ctrl-C leaves it running."""
+    check_folder(out)
     with connect() as client:
-        summary.print_outcome(*follow(client, client.job(job_id), out), as_json)
+        summary.print_outcome(*follow(client, client.job(job_id), watch, out), as_json)
 
 
 @app.command()
@@ -107,13 +110,13 @@ def resume(job_id: JobId, out: ThenOut = None, as_json: JsonOption = False) -> N
 
     With --out, or with no HKD_URL, this follows the job to its end.
     """
+    check_folder(out)
     with connect(trains=True) as client:
-        # A job that is live already has a worker of another service.
-        ours = is_embedded() and client.job(job_id).status not in ("queued", "running")
+        ours = is_ours(client.job(job_id).status)
         job = client.resume(job_id)
         # An embedded service would cancel the job on its way out.
         if out or is_embedded():
-            summary.print_outcome(*follow(client, job, out, ours=ours), as_json)
+            summary.print_outcome(*follow(client, job, watch, out, ours=ours), as_json)
         else:
             _print_change(job, as_json)
 
@@ -170,8 +173,7 @@ def _status(job: Job) -> str:
         return "pausing"
     if job.status != "running" or job.phase is None:
         return job.status
-    epoch = f" {job.progress.epoch}/{job.progress.epochs}" if job.progress.epochs else ""
-    return f"running ({job.phase}{epoch})"
+    return f"running ({summary.stage(job)})"
 
 
 def _row(job: Job) -> list[object]:

@@ -1,6 +1,8 @@
 """A sweep on the screen: its progress, and then its leaderboard."""
 
+import json
 from collections.abc import Sequence
+from functools import cache
 from pathlib import Path
 
 from hkd.cli import summary
@@ -14,37 +16,44 @@ _ENDED = (*FINISHED, "stopped")
 
 def watch(client: Client, sweep: Sweep) -> Sweep:
     """The sweep once it has succeeded. Raises if it ends in another way."""
-    told: set[str] = set()
-
-    def tell(line: str) -> None:
-        if line not in told:
-            told.add(line)
-            note(line)
+    # Each is done once, however often the sweep is shown.
+    tell = cache(note)
+    introduce = cache(lambda job_id: summary.note_augmentation(client.job(job_id).spec))
 
     def show(sweep: Sweep) -> None:
         for student in sweep.dropped:
             tell(f"Dropped {student.student}. {student.reason}")
+        if not sweep.jobs:
+            wait = sweep.waiting_for
+            stages.show("queued" if wait else "measuring", detail=wait.message if wait else "")
+            return
+        introduce(sweep.jobs[0])
         ended = [it for it in sweep.leaderboard if it.status in _ENDED]
         for it in ended:
             tell(f"{it.job}, {_pair(it)}: {it.status}{_score(it)}. {it.note or ''}".rstrip())
-        if sweep.waiting_for:
-            stages.show("queued", detail=sweep.waiting_for.message)
-        elif not sweep.jobs:
-            stages.show("measuring")
-        else:
-            running = [_pair(it) + _score(it) for it in sweep.leaderboard if it.status == "running"]
-            detail = "; ".join([f"{len(ended)} of {len(sweep.jobs)} jobs ended", *running])
-            stages.show("training", len(ended), len(sweep.jobs), detail)
+        parts = [f"{len(ended)} of {len(sweep.jobs)} jobs ended"]
+        parts += [
+            f"{_pair(it)} ({summary.stage(client.job(it.job))}){_score(it)}"
+            for it in sweep.leaderboard
+            if it.status == "running"
+        ]
+        if sweep.waiting_for or sweep.status == "paused":
+            parts.append(sweep.waiting_for.message if sweep.waiting_for else "the rest are paused")
+        stages.show("training", len(ended), len(sweep.jobs), "; ".join(parts))
 
     with Stages() as stages:
         return client.wait(sweep, progress=show)
 
 
-def print_sweep(sweep: Sweep, as_json: bool, files: Sequence[Path] = ()) -> None:
+def print_sweep(client: Client, sweep: Sweep, as_json: bool, files: Sequence[Path] = ()) -> None:
     if as_json:
         print_json(sweep)
     else:
         _print_in_words(sweep)
+        if sweep.best:
+            out.print()
+            out.print(plain(f"The best is {sweep.best}.", "bold"))
+            summary.print_result(client.job(sweep.best))
         if files:
             summary.print_files(list(files))
     if files:
@@ -74,7 +83,7 @@ def _print_in_words(sweep: Sweep) -> None:
 def _row(it: Entry, best: str | None) -> list[object]:
     marks = {"best": it.job == best, "Pareto": it.pareto, "over budget": not it.within_budget}
     return [
-        *(it.job, it.student, it.method, it.status),
+        *(it.job, it.student, it.method + _options(it), it.status),
         None if it.score is None else f"{it.score:.3f}",
         *(f"{it.megabytes:.2f}", f"{it.gmacs:.3f}", f"{it.latency_ms:.2f}"),
         ", ".join(mark for mark, applies in marks.items() if applies),
@@ -82,7 +91,12 @@ def _row(it: Entry, best: str | None) -> list[object]:
 
 
 def _pair(it: Entry) -> str:
-    return f"{it.student} alone" if it.method == "none" else f"{it.student} by {it.method}"
+    way = "alone" if it.method == "none" else f"by {it.method}"
+    return f"{it.student} {way}{_options(it)}"
+
+
+def _options(it: Entry) -> str:
+    return "".join(f" {name}={json.dumps(value)}" for name, value in it.options.items())
 
 
 def _score(it: Entry) -> str:

@@ -35,6 +35,17 @@ def augmentation(spec: JobSpec) -> str:
     return ", ".join(f"{name}={str(value).lower()}" for name, value in fields.items())
 
 
+def note_augmentation(spec: JobSpec) -> None:
+    note(f"Augmentation: {augmentation(spec)}")
+    if spec.training.augment.flip:
+        note("If a mirror image can have another label, use --set training.augment.flip=false")
+
+
+def stage(job: Job) -> str:
+    epoch = f" {job.progress.epoch}/{job.progress.epochs}" if job.progress.epochs else ""
+    return f"{job.phase}{epoch}"
+
+
 def print_outcome(job: Job, files: list[Path], as_json: bool) -> None:
     if as_json:
         print_json(job)

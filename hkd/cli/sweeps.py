@@ -1,7 +1,5 @@
 """`hkd sweep` finds the best student within a budget, and `hkd sweeps` has the rest."""
 
-import shlex
-from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 from typing import Annotated, Any
@@ -9,22 +7,21 @@ from typing import Annotated, Any
 import typer
 
 from hkd.cli import leaderboard, summary
-from hkd.cli.connect import connect, is_embedded
+from hkd.cli.connect import connect, is_embedded, is_ours
 from hkd.cli.data import DataArgument, locate, prepare
-from hkd.cli.distill import IDS, NAME, Sets, SpecFile, check_writable, print_dataset
-from hkd.cli.fate import if_interrupted
+from hkd.cli.destinations import check_folder
+from hkd.cli.distill import IDS, NAME, Sets, SpecFile, print_dataset
+from hkd.cli.fate import follow, if_interrupted
 from hkd.cli.jobs import Limit
 from hkd.cli.options import JsonOption, passed_on
 from hkd.cli.spec_file import gather
 from hkd.cli.terminal import moment, note, print_json, print_table
 from hkd.client import Client
-from hkd.connection import Unreachable
 from hkd.defaults import resolve
-from hkd.errors import Conflict
 from hkd.spec import JobSpec
 from hkd.sweeps import AUTO, Sweep, parse_sweep
 
-app = typer.Typer(help="List, follow, cancel and delete sweeps.")
+app = typer.Typer(help="List, follow, cancel, resume and delete sweeps.")
 
 SweepId = Annotated[str, typer.Argument(metavar="SWEEP", help="A sweep's id.")]
 Out = Annotated[Path | None, typer.Option(metavar="DIR", help="Download the best student here.")]
@@ -67,8 +64,7 @@ def sweep(
     spec = parse_sweep(fields | {"dataset": "DATA"})
     spec.sift(_check)
     located = locate(data)
-    if out:
-        check_writable(out)
+    check_folder(out)
     with connect(trains=True) as client:
         with if_interrupted("No sweep was submitted."):
             dataset = prepare(client, located)
@@ -98,12 +94,13 @@ def list_sweeps(context: typer.Context, limit: Limit = None, as_json: JsonOption
 def show(sweep_id: SweepId, as_json: JsonOption = False) -> None:
     """Show a sweep's state and its leaderboard."""
     with connect() as client:
-        leaderboard.print_sweep(client.sweep(sweep_id), as_json)
+        leaderboard.print_sweep(client, client.sweep(sweep_id), as_json)
 
 
 @app.command()
 def watch(sweep_id: SweepId, out: Out = None, as_json: JsonOption = False) -> None:
     """Follow a sweep until it ends. Ctrl-C leaves it running."""
+    check_folder(out)
     with connect() as client:
         _follow(client, client.sweep(sweep_id), out, as_json)
 
@@ -112,7 +109,23 @@ def watch(sweep_id: SweepId, out: Out = None, as_json: JsonOption = False) -> No
 def cancel(sweep_id: SweepId, as_json: JsonOption = False) -> None:
     """Stop a sweep at once. Its jobs that have succeeded stay."""
     with connect() as client:
-        leaderboard.print_sweep(client.cancel_sweep(sweep_id), as_json)
+        leaderboard.print_sweep(client, client.cancel_sweep(sweep_id), as_json)
+
+
+@app.command()
+def resume(sweep_id: SweepId, out: Out = None, as_json: JsonOption = False) -> None:
+    """Continue a sweep's paused, failed and cancelled jobs from their last checkpoints.
+
+    With --out, or with no HKD_URL, this follows the sweep to its end.
+    """
+    check_folder(out)
+    with connect(trains=True) as client:
+        ours = is_ours(client.sweep(sweep_id).status)
+        sweep = client.resume_sweep(sweep_id)
+        if out or is_embedded():
+            _follow(client, sweep, out, as_json, ours)
+        else:
+            leaderboard.print_sweep(client, sweep, as_json)
 
 
 @app.command()
@@ -146,28 +159,5 @@ def _check(jobs: list[JobSpec]) -> None:
 def _follow(
     client: Client, sweep: Sweep, out: Path | None, as_json: bool, ours: bool = False
 ) -> None:
-    try:
-        sweep = leaderboard.watch(client, sweep)
-        files = client.download(sweep.best, out) if out and sweep.best else []
-    except (KeyboardInterrupt, Unreachable, OSError):
-        for line in _fate(client, sweep, out, ours):
-            note(line)
-        raise
-    leaderboard.print_sweep(sweep, as_json, files)
-
-
-def _fate(client: Client, sweep: Sweep, out: Path | None, ours: bool) -> list[str]:
-    folder = f"--out {shlex.quote(str(out or 'DIR'))}"
-    way_back = f"To get the best student: hkd sweeps watch {sweep.id} {folder}"
-    if ours:
-        with suppress(Conflict):
-            client.cancel_sweep(sweep.id)
-        sweep = client.sweep(sweep.id)
-    if sweep.finished_at and sweep.status != "cancelled":
-        return [f"{sweep.id} has finished. {way_back}"]
-    if not ours:
-        return [f"{sweep.id} was left to run. To stop it: hkd sweeps cancel {sweep.id}", way_back]
-    lines = [f"{sweep.id} is cancelled, as its service ends with this command."]
-    if sweep.best:
-        lines.append(f"To get the best student so far: hkd jobs download {sweep.best} {folder}")
-    return lines
+    sweep, files = follow(client, sweep, leaderboard.watch, out, ours=ours)
+    leaderboard.print_sweep(client, sweep, as_json, files)

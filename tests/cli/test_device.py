@@ -80,6 +80,17 @@ def test_names_stay_text_in_a_terminal_and_in_a_spreadsheet(hkd):
     assert rows[0]["score"] > 0.99
 
 
+def test_an_interrupted_prediction_leaves_no_table_and_spoils_none(hkd, monkeypatch):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr("hkd.predictor.Predictor.predict", interrupt)
+    save("old.csv", b"earlier")
+    for table in ("new/out.csv", "old.csv"):
+        assert hkd("predict", "student", "red.png", "--csv", table)[0] == 130
+    assert (Path("new").exists(), Path("old.csv").read_bytes()) == (False, b"earlier")
+
+
 def test_the_file_is_chosen_by_format_or_by_name_and_needs_no_other(hkd):
     save("student/student.int8.onnx", colour_student(["rot", "grün", "blau"]))
     save("renamed.onnx", colour_student(["rouge", "vert", "bleu"]))
@@ -98,6 +109,8 @@ def test_the_file_is_chosen_by_format_or_by_name_and_needs_no_other(hkd):
         (("predict", ".", "red.png"), "has no student.onnx or student.int8.onnx"),
         (("predict", "student", "red.png", "--format=int8"), "has no student.int8.onnx"),
         (("predict", "student", "rde.png"), "no file or folder rde.png"),
+        (("predict", "student", "red.png", "--csv=student"), "--csv: student is a folder"),
+        (("predict", "student", "red.png", "--csv=red.png/a.csv"), "--csv: cannot write in"),
         (("predict", "red.png", "student"), "red.png: it is damaged"),
         (("bench", "foreign.onnx"), "not an ONNX file that hkd exported"),
         (("bench", "student", "--seconds=0", "--image=foreign.onnx"), "not a picture"),

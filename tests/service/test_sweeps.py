@@ -10,7 +10,7 @@ from hkd.resources import Failure, Measurement, Progress, ShippedFile
 from hkd.sweeps import AUTO_STUDENTS, Entry, parse_sweep
 from hkd_store import attempts, events, jobs, leaderboard, leases, losers, screenings, sweeps
 from hkd_store.leases import LeaseLost
-from hkd_store.store import Store
+from hkd_store.store import Store, new_scope
 from hkd_worker import process
 from hkd_worker.attempt import Attempt
 from hkd_worker.supervisor import Supervisor
@@ -150,6 +150,81 @@ def test_the_next_job_leads_when_the_leader_pauses_fails_or_is_cancelled(store):
     assert {it.status for it in cancelled.leaderboard} == {"succeeded", "failed", "cancelled"}
     with pytest.raises(LeaseLost):
         leases.renew(store, running[2])
+
+
+@on_postgres
+def test_a_resumed_sweep_keeps_its_lineup_and_leaves_its_losers(api, store, refusal):
+    body = fields(dataset_of(store), student=list(SIZES))
+    path = api.post("/sweeps", json=body).headers["location"]
+    measuring = claim_job(store)
+    api.post(f"{path}/cancel")
+    sweep = api.post(f"{path}/resume").json()
+    assert (sweep["status"], sweep["finished_at"]) == ("queued", None)
+    with pytest.raises(LeaseLost):
+        measure(store, measuring)
+    measure(store, claim_job(store))
+
+    first = claim_job(store).subject
+    api.post(f"{path}/cancel")
+    set_project(store, max_queued_jobs=2)
+    refusal(api.post(f"{path}/resume"), 429, "queue_full")
+    set_project(store, max_queued_jobs=3)
+    assert api.post(f"{path}/resume").json() == api.post(f"{path}/resume").json()
+    leader = claim_job(store)
+    assert (leader.subject, claim_job(store)) == (first, None)
+    learn(store, leader, RISING)
+    finish(store, leader, 0.9)
+    learn(store, claim_job(store), [0.3] * 9)
+    leases.fail(store, failed := claim_job(store), Failure(code="crashed", message="It crashed."))
+
+    assert api.post(f"{path}/resume").json()["status"] == "running"
+    again = claim_job(store)
+    assert (again.subject, claim_job(store)) == (failed.subject, None)
+    finish(store, again, 0.95)
+    sweep = api.get(path).json()
+    assert (sweep["status"], sweep["best"]) == ("succeeded", failed.subject)
+    refusal(api.post(f"{path}/resume"), 409, "sweep_finished")
+
+
+@on_sqlite
+def test_a_sweep_cannot_resume_without_its_dataset(api, store, refusal):
+    trained = started(store)
+    unmeasured = sweeps.submit(store, PROJECT, trained.spec)
+    for sweep in (trained, unmeasured):
+        sweeps.cancel(store, PROJECT, sweep.id)
+    assert api.delete(f"/datasets/{trained.spec.dataset}").status_code == 204
+    for sweep in (trained, unmeasured):
+        refusal(api.post(f"/sweeps/{sweep.id}/resume"), 409, "input_deleted")
+        assert sweeps.get(store, PROJECT, sweep.id).status == "cancelled"
+
+
+@on_sqlite
+def test_a_sweep_whose_command_was_killed_is_cancelled_until_its_jobs_are_done(store):
+    embedded = Store(store.settings, new_scope())
+    sweep = started(embedded)
+    finish(embedded, claim_job(embedded), 0.9)
+    leases.cancel_scope(store, embedded.scope)
+    embedded.database.engine.dispose()
+    assert sweeps.get(store, PROJECT, sweep.id).status == "cancelled"
+    jobs.resume(store, PROJECT, sweep.jobs[1])
+    finish(store, claim_job(store), 0.8)
+    assert sweeps.get(store, PROJECT, sweep.id).status == "succeeded"
+
+
+@on_sqlite
+def test_a_sweep_says_why_none_of_its_jobs_runs(store):
+    register(store, "small")
+    sweep = started(store, training={"devices": 2})
+    assert (sweep.status, sweep.waiting_for.reason) == ("running", "devices")
+    leases.claim(store, "training", "large", devices=2)
+    assert sweeps.get(store, PROJECT, sweep.id).waiting_for is None
+
+
+@on_sqlite
+def test_jobs_of_one_student_and_method_are_told_apart(store):
+    methods = [{"name": "kd", "temperature": 2}, {"name": "kd", "temperature": 8}, "dkd"]
+    board = started(store, student="resnet18", method=methods).leaderboard
+    assert [it.options for it in board] == [{"temperature": 2}, {"temperature": 8}, {}]
 
 
 @on_sqlite
