@@ -1,5 +1,6 @@
 import json
 import re
+import shutil
 import subprocess
 import sys
 import zipfile
@@ -8,6 +9,7 @@ from pathlib import Path
 import pytest
 
 from tests.support.images import write_folder
+from tests.support.servers import program
 from tests.support.stack import environment
 
 ROOT = Path(__file__).parents[2]
@@ -107,3 +109,21 @@ def test_an_install_runs_a_job_outside_the_checkout(request, run, tmp_path, orig
 def test_the_constraints_are_plain_pins():
     for line in (ROOT / "constraints.txt").read_text().splitlines():
         assert re.fullmatch(r"[\w.-]+==[\w.]+", line), line
+
+
+def test_the_images_and_the_package_name_the_python_of_the_version_file():
+    version = (ROOT / ".python-version").read_text().strip()
+    assert re.findall(r"FROM python:([\d.]+)", (ROOT / "Dockerfile").read_text()) == [version]
+    assert f'requires-python = ">={version}"' in (ROOT / "pyproject.toml").read_text()
+
+
+def test_make_says_which_python_to_install(tmp_path):
+    for name in ("Makefile", "pyproject.toml", "constraints.txt"):
+        shutil.copy(ROOT / name, tmp_path)
+    (tmp_path / ".python-version").write_text("3.99\n")
+    for python in ("python3.99", sys.executable):
+        command = [program("make", "make"), "demo", f"PYTHON={python}"]
+        done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+        assert done.returncode != 0
+        assert "uv python install 3.99" in done.stderr
+        assert not (tmp_path / ".venv").exists()
