@@ -11,6 +11,7 @@ from hkd.errors import InvalidInput, TooLarge, listing
 from hkd.images import IMAGE_SUFFIX
 from hkd.limits import Limits
 from hkd.sources import BucketSource, FolderSource, HubSource, Source
+from hkd_core.hub import bound_hub_timeout
 from hkd_core.ingest.notes import printable
 from hkd_core.ingest.split_names import split_mentioned
 
@@ -70,6 +71,7 @@ def _bucket(source: BucketSource, folder: Path, limits: Limits) -> Path:
 def _hub(source: HubSource, folder: Path, limits: Limits) -> Path:
     from huggingface_hub import HfApi, RepoFile
 
+    bound_hub_timeout()
     api = HfApi(token=None if source.trusted else False)
     name = source.repository
     try:

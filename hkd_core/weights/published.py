@@ -12,6 +12,7 @@ from timm.models import PretrainedCfg
 from timm.models._hub import check_cached_file
 
 from hkd.errors import InvalidInput, listing
+from hkd_core.hub import bound_hub_timeout
 from hkd_core.weights.architecture import State, build, differing_keys, published_config, tagged
 from hkd_core.weights.file import load_weights
 
@@ -60,7 +61,7 @@ def fitted(name: str, state: State, **options: Any) -> State:
 
 def download(name: str, **options: Any) -> State:
     try:
-        _check_source(published_config(name))
+        _check_source(published_config(name), bound_hub_timeout())
         return build(name, None, None, pretrained=True, **options).state_dict()
     # The hub client, its transport and two file formats each have their own errors.
     except Exception as error:
@@ -70,7 +71,7 @@ def download(name: str, **options: Any) -> State:
         ) from error
 
 
-def _check_source(config: PretrainedCfg) -> None:
+def _check_source(config: PretrainedCfg, hub_timeout: int) -> None:
     """Asks once for weights that are not cached: a download would keep trying for minutes."""
     if not config.hf_hub_id:
         if isinstance(config.url, str) and not check_cached_file(config.url, check_hash=False):
@@ -83,7 +84,7 @@ def _check_source(config: PretrainedCfg) -> None:
     if any(isinstance(try_to_load_from_cache(config.hf_hub_id, file), str) for file in files):
         return
     try:
-        get_hf_file_metadata(hf_hub_url(config.hf_hub_id, files[0]))
+        get_hf_file_metadata(hf_hub_url(config.hf_hub_id, files[0]), timeout=hub_timeout)
     except HfHubHTTPError:
         return  # It answered, and timm knows which other files to try.
 

@@ -72,6 +72,7 @@ def remote(monkeypatch, tmp_path):
         monkeypatch.setattr(constants, "ENDPOINT", url)
         monkeypatch.setattr(socket, "getaddrinfo", loopback_only)
         monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)
+        monkeypatch.setattr(constants, "HF_HUB_ETAG_TIMEOUT", 10**9)  # more than a socket can wait
         monkeypatch.setattr(constants, "HF_HUB_DISABLE_TELEMETRY", True)
         monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path / "hub"))
         monkeypatch.setenv("HF_TOKEN", "operators-token")
