@@ -18,6 +18,8 @@ from PIL import Image, ImageOps
 def to_input(image: Image.Image, preprocess: dict) -> np.ndarray:
     height, width = preprocess["image_size"]
     resampling = Image.Resampling[preprocess["interpolation"].upper()]
+    if side := preprocess.get("jpeg_draft"):
+        image.draft(None, (side, side))
     image = ImageOps.exif_transpose(image).convert("RGB")
     if preprocess["fit"] == "stretch":
         image = image.resize((width, height), resampling)

@@ -1,6 +1,5 @@
 """Image files to pictures, in one way for ingestion, training and prediction."""
 
-import math
 import re
 from functools import lru_cache
 from io import BytesIO
@@ -74,13 +73,9 @@ def decode(
 
 
 def _decode_smaller(image: JpegImageFile, data: bytes, least_side: int) -> None:
-    # Only by a divisor of both sides, so that a crop shows the same part of the picture.
-    divisor = math.gcd(8, *image.size)
-    while divisor > 1 and min(image.size) < divisor * least_side:
-        divisor //= 2
-    # libjpeg gives a lossless file's rows at full length, whatever room Pillow has made for them.
-    if divisor > 1 and not _LOSSLESS_JPEG.search(data):
-        image.draft(None, (image.width // divisor, image.height // divisor))
+    # libjpeg gives a lossless file's rows at full length, and older Pillows make no room for them.
+    if min(image.size) >= 2 * least_side and not _LOSSLESS_JPEG.search(data):
+        image.draft(None, (least_side, least_side))
 
 
 def _turn(image: Image.Image) -> Image.Transpose | None:

@@ -29,6 +29,8 @@ class Preprocess(BaseModel):
     resize: int | None
     """With `crop`: the short side before the centre crop."""
     interpolation: Literal["bicubic"] = "bicubic"
+    jpeg_draft: int | None = None
+    """The side given to Pillow's `draft`. Files without one were scored on whole images."""
 
     @classmethod
     def of(
@@ -40,16 +42,17 @@ class Preprocess(BaseModel):
             sizes = np.atleast_2d(sizes)
             covering = (image_size / sizes).max(axis=1) * sizes.min(axis=1)
             resize = round(np.quantile(covering, 0.99) / CROP_SHARE)
-        return cls(classes=classes, image_size=image_size, fit=fit, resize=resize)
+        draft = max(_LEAST_SIDE, 2 * max(resize or 0, *image_size))
+        return cls(classes=classes, image_size=image_size, fit=fit, resize=resize, jpeg_draft=draft)
 
     def apply(self, image: Image.Image, size: tuple[int, int] | None = None) -> Image.Image:
         """`size` renders the same part of the image for a model with another input size."""
         return render(image, self._window(image), size or self.image_size, self.fit)
 
-    def least_side(self, size: tuple[int, int] | None = None) -> int:
+    def least_side(self, size: tuple[int, int] | None = None) -> int | None:
         """For `hkd.images.decode`: the side beyond which `apply` has no use for more pixels."""
         zoom = max(a / b for a, b in zip(size or self.image_size, self.image_size, strict=True))
-        return max(_LEAST_SIDE, math.ceil(2 * zoom * max(self.resize or 0, *self.image_size)))
+        return self.jpeg_draft and math.ceil(max(zoom, 1) * self.jpeg_draft)
 
     def _window(self, image: Image.Image) -> Box:
         if self.resize is None:

@@ -8,12 +8,15 @@ _SCRIPT = """\
 {imports}
 from PIL import Image, ImageOps
 
-classes = json.load(open("preprocess.json", encoding="utf-8"))["classes"]
-image = ImageOps.exif_transpose(Image.open("photo.jpg")).convert("RGB")
+{opening}
+image = ImageOps.exif_transpose(image).convert("RGB")
 {fit}
 images = np.asarray(image, np.float32).transpose(2, 0, 1)[None] / 255
 {run}
-print(classes[int(logits.argmax())])"""
+print(json.load(open("preprocess.json", "rb"))["classes"][int(logits.argmax())])"""
+
+_OPEN = 'image = Image.open("photo.jpg")'
+_DRAFT = '(image := Image.open("photo.jpg")).draft(None, ({side}, {side}))  # shrinks a large JPEG'
 
 _CROP = """\
 scale = max({resize} / min(image.size), {width} / image.width, {height} / image.height)
@@ -32,7 +35,9 @@ def example(file: str, student: Built, preprocess: Preprocess) -> str:
     height, width = preprocess.image_size
     fit = _FITS[preprocess.fit].format(height=height, width=width, resize=preprocess.resize)
     imports, run = _runtime(file, student)
-    return _SCRIPT.format(imports=f"import json, numpy as np, {imports}", fit=fit, run=run)
+    imports = f"import json, numpy as np, {imports}"
+    opening = _DRAFT.format(side=preprocess.jpeg_draft) if preprocess.jpeg_draft else _OPEN
+    return _SCRIPT.format(imports=imports, opening=opening, fit=fit, run=run)
 
 
 def _runtime(file: str, student: Built) -> tuple[str, str]:

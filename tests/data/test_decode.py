@@ -57,13 +57,12 @@ def test_exif_orientation_is_applied_once(format, orientation, stored):
     [
         ((1280, 1024), "JPEG", (128, 160)),
         ((1280, 1016), "JPEG", (254, 320)),
-        ((1282, 1024), "JPEG", (512, 641)),
-        ((1281, 1024), "JPEG", (1024, 1281)),
+        ((1281, 1024), "JPEG", (128, 161)),
         ((320, 248), "JPEG", (248, 320)),
         ((320, 256), "PNG", (256, 320)),
     ],
 )
-def test_a_jpeg_shrinks_by_a_divisor_of_its_sides(stored, format, decoded):
+def test_a_jpeg_shrinks_but_no_side_below_the_least(stored, format, decoded):
     exif = Image.Exif()
     exif[0x0112] = 6
     data = encoded(Image.new("L", stored), format, exif=exif)

@@ -8,9 +8,11 @@ import pytest
 import timm
 import torch
 from markdown_it import MarkdownIt
-from PIL import Image
+from PIL import ExifTags, Image
 from torch import nn
 
+from benchmarks import score_onnx
+from hkd.predictor import Predictor
 from hkd.preprocess import Preprocess
 from hkd.wording import describe_gain, printable
 from hkd_core.classification import Classification
@@ -23,6 +25,7 @@ from hkd_core.export.origins import origin
 from hkd_core.export.report import Report
 from hkd_core.models.sources import build_student
 from tests.support.engine import CLASSES, new_host, run, run_example
+from tests.support.students import colour_student
 
 HOSTILE = [
     "<img src=x onerror=alert(1)> &amp; <!--",
@@ -120,6 +123,31 @@ def test_users_text_stays_text(first, name):
     expected = [(kind, text.replace("NAME", printable(name))) for kind, text in parsed("NAME")]
     assert parsed(name) == expected
     assert not re.search(r"http://|www\.", card_of(read_report(first[1]), [name]))
+
+
+@pytest.mark.parametrize("fit", ["crop", "stretch", "pad"])
+def test_the_example_and_preprocess_json_give_a_large_jpeg_the_pixels_of_a_prediction(
+    fit, tmp_path
+):
+    coarse = np.random.default_rng(0).integers(256, size=(8, 12, 3), dtype=np.uint8)
+    exif = Image.Exif()
+    exif[ExifTags.Base.Orientation] = 6
+    photo, file = tmp_path / "photo.jpg", tmp_path / FORMATS["onnx"].name
+    Image.fromarray(coarse).resize((1541, 1027), Image.Resampling.NEAREST).save(photo, exif=exif)
+    today = Preprocess.of(CLASSES, (16, 16), fit)
+    earlier = Preprocess(**today.model_dump(exclude={"jpeg_draft"}))
+    (tmp_path / "preprocess.json").write_text(today.model_dump_json())
+    seen = []
+    for preprocess in (today, earlier):
+        file.write_bytes(colour_student(preprocess=preprocess))
+        seen.append(Predictor(file).pixels(photo.read_bytes()))
+        with Image.open(photo) as image:
+            described = score_onnx.to_input(image, preprocess.model_dump())
+        script = example(file.name, None, preprocess) + "\nlogits = images"
+        np.testing.assert_array_equal(run_example(script, tmp_path)[1], described)
+        # Resizing only the crop's box rounds a few values the other way.
+        assert np.abs(described - seen[-1]).mean() < 0.02 / 255
+    assert np.abs(seen[0] - seen[1]).mean() > 0.2 / 255
 
 
 @pytest.mark.parametrize(
