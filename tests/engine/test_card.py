@@ -164,6 +164,7 @@ def test_the_example_computes_the_student(format, fit, own, tmp_path):
     def module():
         return nn.Sequential(nn.Flatten(), nn.Linear(3 * 32 * 48, 3))
 
+    torch.manual_seed(0)
     student = build_student(module() if own else "test_vit", CLASSES, (32, 48), pretrained=False)
     preprocess, file = Preprocess.of(CLASSES, (32, 48), fit), FORMATS[format].name
     photo = Image.merge("RGB", [Image.linear_gradient("L").rotate(a) for a in (0, 90, 180)])
@@ -173,5 +174,6 @@ def test_the_example_computes_the_student(format, fit, own, tmp_path):
     FORMATS[format].write(student, preprocess, tmp_path / file)
     (tmp_path / "preprocess.json").write_text(json.dumps({"classes": CLASSES}))
     printed, logits = run_example(example(file, student, preprocess), tmp_path, model=module())
-    torch.testing.assert_close(logits, expected, atol=2e-3, rtol=0)
+    # The example's crop rounds a few of a gradient's values the other way.
+    torch.testing.assert_close(logits, expected, atol=1e-2, rtol=0)
     assert printed == CLASSES[expected.argmax()]
