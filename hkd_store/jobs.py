@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 from sqlalchemy import select
 from sqlalchemy.orm import Session, load_only
@@ -106,6 +107,11 @@ def admit(store: Store, session: Session, project: str, spec: JobSpec, places: i
 def get(store: Store, project: str, id: str) -> Job:
     with store.database.read() as session:
         return show_job(session, subjects.find(session, JobRow, project, id))
+
+
+def request_of(store: Store, project: str, id: str) -> dict[str, Any]:
+    with store.database.read() as session:
+        return subjects.find(session, JobRow, project, id).request
 
 
 def page(

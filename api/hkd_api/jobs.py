@@ -1,6 +1,6 @@
 """/jobs"""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 from fastapi import APIRouter, BackgroundTasks, Header, Query, Request, Response
 from fastapi.concurrency import run_in_threadpool
@@ -54,6 +54,12 @@ def list_jobs(
 @router.get("/{id}")
 async def get_job(store: TheStore, project: Project, id: str) -> Job:
     return await read(jobs.get, store, project, id)
+
+
+@router.get("/{id}/request")
+def get_request(store: TheStore, project: Project, id: str) -> dict[str, Any]:
+    """The spec as it was submitted, without the defaults: the start of a similar job."""
+    return jobs.request_of(store, project, id)
 
 
 @router.post("/{id}/cancel")

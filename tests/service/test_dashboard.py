@@ -6,10 +6,11 @@ from itertools import chain
 
 import pytest
 import timm
+import torch
 from playwright.sync_api import expect
 from safetensors.torch import save
 
-from hkd.resources import Artifact, Measurement, Progress
+from hkd.resources import Artifact, Failure, Measurement, Progress
 from hkd_store import attempts, exports, jobs, leases
 from tests.support.browser import chromium, watched_page
 from tests.support.images import write_folder, zip_bytes
@@ -32,6 +33,7 @@ on_sqlite = pytest.mark.parametrize("settings", ["sqlite"], indirect=True)
 # Markup, and longer than the name in a tar's header.
 MARKUP = "<img src=x onerror=alert(1)> " + "é" * 60
 MOST_TABS = 100
+TRAINING_MS = 180_000
 PHONE = {"width": 360, "height": 740}
 
 
@@ -100,6 +102,7 @@ def test_from_a_folder_to_a_student_that_answers(page, embedded_stack, tmp_path)
     (photos / "train/class_1/broken.png").write_bytes(b"no picture")
     for split in ("train", "test"):
         shutil.move(photos / split / "class_0", photos / split / MARKUP)
+    torch.manual_seed(0)
     weights = save(timm.create_model("test_resnet", num_classes=2).state_dict())
     query = {"architecture": "test_resnet", "classes": "a,b"}
     teacher = http.post("/models", params=query, content=weights, headers=own).json()["id"]
@@ -121,7 +124,7 @@ def test_from_a_folder_to_a_student_that_answers(page, embedded_stack, tmp_path)
         fold.press("Enter")
     training = {"epochs": 8, "image_size": 32, "batch_size": 8, "lr": 0.003}
     typed = {f"training.{name}": value for name, value in training.items()}
-    for name, value in (typed | {"teacher.epochs": 2, "method.width": 16}).items():
+    for name, value in (typed | {"teacher.epochs": 8, "method.width": 16}).items():
         page.locator(f'[name="{name}"]').fill(str(value))
     for name, choice in {"Queries": "16", "Pretrained": "no", "Baseline": "yes"}.items():
         page.get_by_label(name, exact=True).select_option(choice)
@@ -133,7 +136,7 @@ def test_from_a_folder_to_a_student_that_answers(page, embedded_stack, tmp_path)
     page.get_by_label("Student", exact=True).fill("test_resnet")
     page.keyboard.press("Enter")
 
-    expect(status(page)).to_have_text(re.compile("Succeeded|Failed"))
+    expect(status(page)).to_have_text(re.compile("Succeeded|Failed"), timeout=TRAINING_MS)
     [job] = http.get("/jobs", headers=own).json()["items"]
     assert job["status"] == "succeeded", job["error"]
     assert job["spec"]["training"].items() >= training.items()
@@ -181,6 +184,8 @@ def test_a_job_is_watched_paused_resumed_and_cancelled(page, api, store):
     page.get_by_role("img", name="Loss by step").press("ArrowLeft")
     expect(region(page, "Loss").locator(".legend")).to_have_text("Step 1Total 2.5")
     expect(page.locator("pre")).to_have_text(f"{MARKUP}\nGoing well.")
+    attempts.record(store, lease, [f"Line {number}" for number in range(50)])
+    expect(page.locator("pre")).not_to_have_js_property("scrollTop", 0)
     fits_a_phone(page)
 
     press(page, "Pause")
@@ -211,6 +216,31 @@ def test_a_job_is_watched_paused_resumed_and_cancelled(page, api, store):
 
 
 @on_sqlite
+def test_a_similar_job_keeps_what_was_asked_for_and_no_more(page, api, store):
+    dataset, _newer = ready_dataset(store, "a"), ready_dataset(store, "b")
+    asked = {
+        "teacher": {"name": "resnet18", "adapt": "linear"},
+        "method": {"name": "kd", "temperature": 2},
+        "training": {"image_size": [32, 48], "augment": {"flip": False}},
+        "export": {"formats": ["onnx", "pt2"]},
+    }
+    job = submit(store, dataset, **asked)
+    leases.fail(store, claim_job(store), Failure(code="diverged", message=MARKUP))
+    sign_in(page, f"{api.base_url}/#/jobs/{job}", api.headers["authorization"])
+    expect(page.get_by_role("alert")).to_have_text(MARKUP)
+    expect(region(page, "Loss")).to_be_hidden()
+
+    press(page, "Start a similar job", "link")
+    expect(page.get_by_label("Flip")).to_be_visible()
+    page.get_by_label("Student", exact=True).fill("resnet10t")
+    page.keyboard.press("Enter")
+    expect(status(page)).to_have_text("Queued")
+    similar = api.get(f"/jobs/{page.url.split('/')[-1]}/request").json()
+    student = {"name": "resnet10t", "pretrained": False}
+    assert similar == asked | {"dataset": dataset, "student": student}
+
+
+@on_sqlite
 def test_jobs_are_compared_by_what_differs(page, api, store):
     dataset = ready_dataset(store)
     for seed, loss in ((11, 0.125), (22, 0.375)):
@@ -225,7 +255,7 @@ def test_jobs_are_compared_by_what_differs(page, api, store):
     press(page, "Compare")
     cells = region(page, "Settings that differ").get_by_role("cell")
     expect(cells).to_have_text(["training.seed", "22", "11"])
-    expect(region(page, "Loss")).to_contain_text(re.compile(r"0\.375.*0\.125"))
+    expect(region(page, "Loss")).to_contain_text(re.compile(r"1\. .*0\.375.*2\. .*0\.125"))
     fits_a_phone(page)
 
 
@@ -239,6 +269,11 @@ def test_a_sweep_is_started_and_seen_as_accuracy_against_latency(page, api, stor
     page.keyboard.press("Enter")
     expect(status(page)).to_have_text("Queued")
     measure(store, claim_job(store))
+    press(page, "Cancel sweep")
+    page.get_by_role("dialog").get_by_role("button", name="Cancel sweep").click()
+    expect(status(page)).to_have_text("Cancelled")
+    press(page, "Resume")
+    expect(status(page)).to_have_text("Running")
     scores = {"resnet18": 0.9, "resnet10t": 0.8}
     for entry in api.get("/sweeps").json()["items"][0]["jobs"]:
         student = jobs.get(store, PROJECT, entry).spec.student.name
@@ -298,7 +333,11 @@ def test_the_printed_link_signs_one_browser_in_but_not_as_administrator(page, tm
         refusal(send("GET", "/keys", key), 403, "forbidden")
         assert not any(secret in stack.server.log.read_text() for secret in (stack.key, key))
 
+        other_tab = page.context.new_page()
+        other_tab.goto(f"{stack.url}/#/jobs/new")
+        expect(other_tab.get_by_role("heading", level=1)).to_have_text("New job")
         press(page, "Sign out")
+        expect(other_tab.get_by_label("Key")).to_be_visible()
         page.reload()
         expect(page.get_by_label("Key")).to_be_visible()
         page.goto(link)

@@ -7,6 +7,8 @@ import { sentence } from "../ui/format.js";
 const LABELS = {
   lr: "Learning rate",
   final_lr: "Final learning rate",
+  cutmix: "CutMix",
+  randaugment: "RandAugment",
   max_gmacs: "Max GMACs",
   max_latency_ms: "Max latency (ms)",
 };
@@ -25,11 +27,11 @@ export function fieldsOf(schema, definitions, path, except = []) {
   const fields = Object.entries(resolve(schema, definitions).properties)
     .filter(([name]) => !except.includes(name))
     .map(([name, property]) => [name, fieldOf(property, definitions, [...path, name])]);
+  // A field after a group would seem to belong to it.
+  const elements = fields.map(([, field]) => field.element);
+  elements.sort((a, b) => a.matches(".group") - b.matches(".group"));
   return {
-    element: h(
-      "div.fields",
-      fields.map(([, field]) => field.element),
-    ),
+    element: h("div.fields", elements),
     read: () => Object.fromEntries(fields.map(([name, field]) => [name, field.read()])),
   };
 }
@@ -50,7 +52,7 @@ export function fieldOf(property, definitions, path) {
   return { element: labelled(title, control, schema.description), read };
 }
 
-export const group = (title, fields) => h("fieldset.whole", h("legend", title), fields);
+export const group = (title, fields) => h("fieldset.group.whole", h("legend", title), fields);
 
 export function labelled(title, control, description) {
   const id = `field-${control.name}`;
@@ -96,7 +98,7 @@ function choice(name, schema) {
     "select",
     { name },
     h("option", unset),
-    values.map((value) => h("option", words(value))),
+    values.map((value) => h("option", { value: String(value) }, words(value))),
   );
   return { control, read: () => values[control.selectedIndex - 1] };
 }

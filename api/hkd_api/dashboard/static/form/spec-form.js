@@ -1,5 +1,6 @@
 // What the forms of a job and of a sweep share.
 
+import { settingsOf } from "../job/settings.js";
 import { all, get, post } from "../service/api.js";
 import { h, update } from "../ui/dom.js";
 import { compact } from "../ui/format.js";
@@ -40,7 +41,7 @@ export const needsDataset = () =>
 export function datasetField({ datasets }, query) {
   const option = ({ id, name }) =>
     h("option", { value: id, selected: id === query.get("dataset") }, name ?? id);
-  const control = h("select", { name: "dataset" }, datasets.map(option));
+  const control = h("select", { name: "dataset", required: true }, datasets.map(option));
   return { element: labelled("Dataset", control), read: () => control.value };
 }
 
@@ -59,14 +60,9 @@ export function modelField(title, name, value, description) {
   };
 }
 
-export function teacherField(query) {
+export function teacherField() {
   const description = "The big model: a timm name, or the id of your weights or of a finished job.";
-  return modelField(
-    "Teacher",
-    "teacher",
-    query.get("teacher") ?? "convnext_tiny.fb_in1k",
-    description,
-  );
+  return modelField("Teacher", "teacher", "convnext_tiny.fb_in1k", description);
 }
 
 export const fold = (title, ...children) => h("details.fold", h("summary", title), children);
@@ -169,6 +165,20 @@ export function specForm({ path, label, names, read }, ...children) {
   );
   form.addEventListener("invalid", ({ target }) => unfold(target), { capture: true });
   return form;
+}
+
+/** Enters a spec, and opens the folds that it touches. */
+export function fill(form, spec) {
+  for (const [path, text] of settingsOf(spec)) {
+    const name = path.replace(/\.name$/, "");
+    for (const control of [...form.elements].filter((control) => control.name === name)) {
+      if (control.type === "checkbox") control.checked = text.split(", ").includes(control.value);
+      else control.value = text;
+      // A method's name comes before its options, whose fields this makes.
+      control.dispatchEvent(new Event("change"));
+      unfold(control);
+    }
+  }
 }
 
 function unfold(control) {

@@ -4,11 +4,10 @@ import { post, remove } from "../service/api.js";
 import { hasEnded } from "../service/watch.js";
 import { action } from "../ui/actions.js";
 import { h } from "../ui/dom.js";
-import { teacherOf } from "../ui/format.js";
 
 /** `changed` gets the job after a request. */
 export function controls(job, changed) {
-  const { id, spec, status } = job;
+  const { id, status } = job;
   const ask = (verb) => async () => changed(await post(`jobs/${id}/${verb}`));
   const isMoving = ["queued", "running"].includes(status) && !job.pausing;
   const toggle = isMoving
@@ -18,19 +17,13 @@ export function controls(job, changed) {
     const question = "Cancel this job? What it has learnt since its last checkpoint is lost.";
     return [toggle, action("Cancel job", ask("cancel"), { ask: question })];
   }
-  const again = new URLSearchParams({
-    dataset: spec.dataset,
-    teacher: teacherOf(spec) ?? "",
-    student: spec.student.name,
-    method: spec.method.name,
-  });
   async function discard() {
     await remove(`jobs/${id}`);
     location.hash = "#/jobs";
   }
   return [
     status !== "succeeded" && toggle,
-    h("a.button", { href: `#/jobs/new?${again}` }, "Start a similar job"),
+    h("a.button", { href: `#/jobs/new?like=${id}` }, "Start a similar job"),
     action("Delete", discard, { ask: "Delete this job and its files? This cannot be undone." }),
   ];
 }

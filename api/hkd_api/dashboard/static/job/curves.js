@@ -1,5 +1,6 @@
 // A job's loss and accuracy, as they come.
 
+import { hasEnded } from "../service/watch.js";
 import { colour, lineChart } from "../ui/chart.js";
 import { h, update } from "../ui/dom.js";
 import { figure, metricName, percent, roundPercent, sentence } from "../ui/format.js";
@@ -60,6 +61,7 @@ export function curves(signal) {
       chosen ?? (job.result && phases.includes("distilling") ? "distilling" : phases.at(-1));
     const tab = (phase) => [ROLES[phase], phase === shown, () => ((chosen = phase), redraw())];
     redraw = () => draw(job, metrics);
+    element.hidden = hasEnded(job) && !phases.length;
     update(choice, phases.length > 1 && tabs(phases.map(tab)));
 
     const values = within(metrics, shown, "step").at(-1)?.values ?? {};
@@ -74,7 +76,8 @@ export function curves(signal) {
       })),
     ]);
     const { metric } = job.spec.training;
-    const split = scoreName(within(metrics, shown, "epoch"), metric)?.split("_")[0];
+    const latest = metrics.filter(({ kind }) => kind === "epoch").slice(-1);
+    const split = scoreName(latest, metric)?.split("_")[0];
     update(measure, split && `${sentence(metricName(metric))} on ${split}`);
     score.draw(
       phases.map((phase) => ({

@@ -4,7 +4,7 @@ import { all, get, post, request } from "../service/api.js";
 import { hasEnded, poll } from "../service/watch.js";
 import { action } from "../ui/actions.js";
 import { h, update } from "../ui/dom.js";
-import { bytes, milliseconds, percent } from "../ui/format.js";
+import { bytes, milliseconds, percent, UNKNOWN } from "../ui/format.js";
 import { bar, card, notice, table } from "../ui/page.js";
 
 const FORMATS = [
@@ -12,6 +12,11 @@ const FORMATS = [
   { format: "int8", title: "INT8", file: "student.int8.onnx" },
   { format: "torchscript", title: "TorchScript", file: "student.torchscript.pt" },
   { format: "pt2", title: "pt2", file: "student.pt2" },
+];
+const FIGURES = [
+  ["Size", (file) => bytes(file.bytes)],
+  ["Latency", (file) => milliseconds(file.latency_ms)],
+  ["Top-1", (file) => percent(file.top1)],
 ];
 
 export async function files({ id, result: { hardware } }, signal) {
@@ -62,9 +67,11 @@ function list(id, result, artifacts) {
       ...artifact,
     }))
     .sort((a, b) => b.name.startsWith("student.") - a.name.startsWith("student."));
+  const figures = (file) => FIGURES.map(([, cell]) => cell(file)).filter((it) => it !== UNKNOWN);
   const name = (file) => [
     h("code", file.name),
     file.degraded && h("span.badge.warning", "Lost accuracy"),
+    h("p.muted.note.narrow-only", figures(file).join(" · ")),
     file.hardware && h("p.muted.note", `Timed on ${file.hardware}`),
   ];
   const button = ({ name }) =>
@@ -74,9 +81,7 @@ function list(id, result, artifacts) {
     });
   const columns = [
     ["Name", name],
-    ["Size", (file) => bytes(file.bytes), ".number"],
-    ["Latency", (file) => milliseconds(file.latency_ms), ".number.wide-only"],
-    ["Top-1", (file) => percent(file.top1), ".number.wide-only"],
+    ...FIGURES.map(([title, cell]) => [title, cell, ".number.wide-only"]),
     [h("span.unseen", "Download"), button, ".number"],
   ];
   return table("Files", columns, rows);

@@ -38,8 +38,9 @@ export function scores({ spec, result }) {
       { "aria-label": sentence(role) },
       h(
         "header",
-        h("div", h("h2", sentence(role)), h("p.muted", names[role])),
+        h("h2", sentence(role)),
         shrinkage >= 1.1 && h("span.tag", `${figure(shrinkage)}× smaller`),
+        h("p.muted", names[role]),
       ),
       h(
         "p",
@@ -50,7 +51,10 @@ export function scores({ spec, result }) {
       facts([
         ["Parameters", compact(parameters)],
         latency(role),
-        ["Weakest class", `${worst_class} · ${percent(worst_class_recall)}`],
+        [
+          "Weakest class",
+          worst_class_recall < 1 ? `${worst_class} · ${percent(worst_class_recall)}` : "None",
+        ],
       ]),
     );
   }

@@ -2,6 +2,11 @@
 
 const NAME = "hkd-key";
 
+// Another tab has signed in or out. A key of this tab's own is not affected.
+addEventListener("storage", () => {
+  if (!sessionStorage.getItem(NAME)) dispatchEvent(new Event("keychange"));
+});
+
 export function storedKey() {
   return sessionStorage.getItem(NAME) ?? localStorage.getItem(NAME);
 }

@@ -2,7 +2,8 @@
 
 import { axes, drawing, extent } from "../ui/axes.js";
 import { h, svg } from "../ui/dom.js";
-import { figure, methodName, percent, roundPercent } from "../ui/format.js";
+import { figure, percent, roundPercent } from "../ui/format.js";
+import { methodOf } from "./words.js";
 
 const HEIGHT = 320;
 const LABEL = { height: 13, letter: 6.8, away: 16 };
@@ -56,7 +57,7 @@ function plot({ leaderboard, best, spec }, { field, limit, title }, width) {
 
   function point(entry) {
     const [cx, cy] = place(entry);
-    const name = `${entry.student} · ${methodName(entry.method)}`;
+    const name = `${entry.student} · ${methodOf(entry)}`;
     const kind = entry.job === best ? ".best" : entry.pareto ? ".front" : "";
     const words = `${name}: ${percent(entry.score)}, ${title} ${figure(entry[field])}`;
     return svg(

@@ -1,6 +1,6 @@
 // What a student costs, and a sweep in a line.
 
-import { figure, plural } from "../ui/format.js";
+import { figure, methodName, plural } from "../ui/format.js";
 
 export const COSTS = [
   {
@@ -26,6 +26,12 @@ export function titleOf({ spec }) {
     ? "proven students"
     : plural(spec.student.length, "student");
   return spec.teacher ? `${spec.teacher.name} → ${students}` : `Sweep of ${students}`;
+}
+
+/** With the options that set the entry apart from others of its student and method. */
+export function methodOf({ method, options }) {
+  const apart = Object.entries(options).map(([name, value]) => `${name}=${JSON.stringify(value)}`);
+  return [methodName(method), ...apart].join(" ");
 }
 
 export const winnerOf = ({ leaderboard, best }) => leaderboard.find(({ job }) => job === best);

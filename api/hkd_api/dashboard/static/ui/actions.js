@@ -11,7 +11,7 @@ export function action(label, run, { ask, classes = "", name } = {}) {
     try {
       await run();
     } catch (error) {
-      dialog(error.message, ["Close"]);
+      tell(error.message);
     } finally {
       button.ariaDisabled = null;
     }
@@ -23,6 +23,8 @@ export function action(label, run, { ask, classes = "", name } = {}) {
   );
   return button;
 }
+
+export const tell = (message) => dialog(message, ["Close"]);
 
 function dialog(message, [dismissal, confirmation]) {
   return new Promise((resolve) => {

@@ -47,7 +47,7 @@ function scale({ low, high, whole }, from, to, pixelsATick) {
     if (whole) [low, high] = [low - 1, high + 1];
     else [low, high] = high ? [low - Math.abs(low) / 10, high] : [0, 1];
   }
-  const rough = (high - low) / Math.max(2, Math.abs(to - from) / pixelsATick);
+  const rough = (high - low) / Math.max(3, Math.abs(to - from) / pixelsATick);
   const power = 10 ** Math.floor(Math.log10(rough));
   const round = [1, 2, 5, 10].map((n) => n * power).find((size) => size >= 0.8 * rough);
   const step = whole ? Math.max(1, round) : round;

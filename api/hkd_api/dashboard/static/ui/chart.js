@@ -5,7 +5,7 @@ import { h, svg, update } from "./dom.js";
 import { compact, count } from "./format.js";
 
 const HEIGHT = 240;
-const COLOURS = 8;
+const COLOURS = 10;
 const MOST_DOTS = 30;
 
 export const colour = (n) => `--series-${n % COLOURS}`;

@@ -1,6 +1,8 @@
 // Numbers and names as people read them. What is not known is a dash.
 
-const known = (format) => (value) => (value === null || value === undefined ? "–" : format(value));
+export const UNKNOWN = "–";
+const known = (format) => (value) =>
+  value === null || value === undefined ? UNKNOWN : format(value);
 const numbers = (options) => known(new Intl.NumberFormat("en", options).format);
 
 export const count = numbers();

@@ -40,6 +40,9 @@ export async function compareView({ id, signal }) {
 
   async function refresh() {
     const runs = await Promise.all(id.split(",").map(load));
+    // Jobs that differ only in their settings would have the same name.
+    if (new Set(runs.map((run) => run.label)).size < runs.length)
+      runs.forEach((run, n) => (run.label = `${n + 1}. ${run.label}`));
     const differs = (name) => new Set(runs.map((run) => run.settings.get(name))).size > 1;
     // Each method has options of its own, which would be most of the rows.
     const isShared = (name) =>

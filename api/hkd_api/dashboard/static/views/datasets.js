@@ -1,5 +1,6 @@
 import { post, upload } from "../service/api.js";
 import { tar } from "../service/tar.js";
+import { tell } from "../ui/actions.js";
 import { h, update } from "../ui/dom.js";
 import { dropZone } from "../ui/drop-zone.js";
 import { bytes, count, moment } from "../ui/format.js";
@@ -31,7 +32,8 @@ export async function datasetsView({ signal }) {
       );
       if (!signal.aborted) location.hash = `#/datasets/${dataset.id}`;
     } catch (error) {
-      update(state, notice("error", error.message));
+      if (signal.aborted) tell(`${name} was not added. ${error.message}`);
+      else update(state, notice("error", error.message));
     } finally {
       removeEventListener("beforeunload", stay);
     }

@@ -29,7 +29,9 @@ export async function jobView({ id, signal }) {
     if (signal.aborted) return;
     update(top, header(job, dataset, controls(job, changed)));
     update(standing, job.result ? scores(job) : progressOf(job, metrics));
+    const isAtEnd = log.scrollHeight - log.scrollTop <= log.clientHeight + 1;
     update(log, lines.slice(-LOG_LINES).join("\n") || "Nothing yet.");
+    if (isAtEnd) log.scrollTop = log.scrollHeight;
     update(settings, facts(settingsOf(job.spec)));
     charts.draw(job, metrics);
     if (job.result && !hasOutcome) {

@@ -1,6 +1,7 @@
 import { fieldsOf, labelled, prose } from "../form/schema-fields.js";
 import {
   datasetField,
+  fill,
   fold,
   loadChoices,
   modelField,
@@ -9,28 +10,28 @@ import {
   specForm,
   teacherField,
 } from "../form/spec-form.js";
+import { get } from "../service/api.js";
 import { h, update } from "../ui/dom.js";
 import { methodName } from "../ui/format.js";
 import { card, heading } from "../ui/page.js";
 
 export async function newJobView({ query, signal }) {
-  const choices = await loadChoices("JobSpec", signal);
+  const [choices, earlier] = await Promise.all([
+    loadChoices("JobSpec", signal),
+    query.has("like") && get(`jobs/${encodeURIComponent(query.get("like"))}/request`, signal),
+  ]);
   const top = heading({ parent: ["Jobs", "#/jobs"], title: "New job" });
   if (!choices.datasets.length) return [top, needsDataset()];
 
-  const [dataset, teacher] = [datasetField(choices, query), teacherField(query)];
+  const [dataset, teacher] = [datasetField(choices, query), teacherField()];
   const student = modelField(
     "Student",
     "student",
-    query.get("student") ?? "mobilenetv2_100",
+    "mobilenetv2_100",
     "The small model that you will ship.",
   );
   student.control.required = true;
-  const method = methodField(
-    choices,
-    query,
-    (name) => (teacher.control.disabled = name === "none"),
-  );
+  const method = methodField(choices, (name) => (teacher.control.disabled = name === "none"));
   const rest = settings(
     choices,
     ["dataset", "teacher", "student", "method"],
@@ -50,18 +51,17 @@ export async function newJobView({ query, signal }) {
     dataset.element,
     method.element,
   );
-  return [
-    top,
-    specForm(
-      { path: "jobs", label: "Start job", names: choices.names, read },
-      card({ title: "What to distil" }, essentials),
-      rest.element,
-    ),
-  ];
+  const form = specForm(
+    { path: "jobs", label: "Start job", names: choices.names, read },
+    card({ title: "What to distil" }, essentials),
+    rest.element,
+  );
+  if (earlier) fill(form, earlier);
+  return [top, form];
 }
 
-function methodField({ spec, methods }, query, chosen) {
-  const initial = query.get("method") ?? spec.method.default.name;
+function methodField({ spec, methods }, chosen) {
+  const initial = spec.method.default.name;
   const option = ({ name }) =>
     h("option", { value: name, selected: name === initial }, methodName(name));
   const control = h("select", { name: "method", onchange }, methods.map(option));

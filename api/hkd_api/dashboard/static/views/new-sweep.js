@@ -17,7 +17,7 @@ export async function newSweepView({ query, signal }) {
   if (!choices.datasets.length) return [top, needsDataset()];
 
   const { spec, definitions } = choices;
-  const [dataset, teacher] = [datasetField(choices, query), teacherField(query)];
+  const [dataset, teacher] = [datasetField(choices, query), teacherField()];
   const students = h("input", {
     name: "student",
     value: "auto",

@@ -1,18 +1,18 @@
 import { get, post, remove } from "../service/api.js";
 import { hasEnded, poll } from "../service/watch.js";
 import { scatter } from "../sweep/scatter.js";
-import { budgetOf, COSTS, titleOf, winnerOf } from "../sweep/words.js";
+import { budgetOf, COSTS, methodOf, titleOf, winnerOf } from "../sweep/words.js";
 import { action } from "../ui/actions.js";
 import { h, update } from "../ui/dom.js";
-import { figure, methodName, metricName, percent } from "../ui/format.js";
+import { figure, metricName, percent } from "../ui/format.js";
 import { badge, card, facts, heading, notice, table, tabs, twoLines } from "../ui/page.js";
 
 export async function sweepView({ id, signal }) {
   const [top, bottom, costs, chart] = [h("div.stack"), h("div.stack"), h("div"), scatter(signal)];
-  let [sweep, cost] = [null, COSTS[0]];
+  let [sweep, cost, isPolling] = [null, COSTS[0], false];
 
   function draw() {
-    update(top, header(sweep, refresh), standing(sweep));
+    update(top, header(sweep, follow), standing(sweep));
     update(costs, tabs(COSTS.map((it) => [it.name, it === cost, () => ((cost = it), draw())])));
     chart.draw(sweep, cost);
     update(
@@ -28,7 +28,15 @@ export async function sweepView({ id, signal }) {
     return !hasEnded(sweep);
   }
 
-  if (await refresh()) poll(refresh, signal);
+  // The polling ends with the sweep, which may then be resumed.
+  async function follow() {
+    if ((await refresh()) && !isPolling) {
+      isPolling = true;
+      poll(refresh, signal).then(() => (isPolling = false));
+    }
+  }
+
+  await follow();
   const about = "Filled points are on the Pareto front of score, size and latency.";
   return [
     top,
@@ -37,13 +45,14 @@ export async function sweepView({ id, signal }) {
   ];
 }
 
-function header(sweep, refresh) {
+function header(sweep, changed) {
   const { id, status } = sweep;
   async function discard() {
     await remove(`sweeps/${id}`);
     location.hash = "#/sweeps";
   }
-  const cancel = () => post(`sweeps/${id}/cancel`).then(refresh);
+  const ask = (verb) => () => post(`sweeps/${id}/${verb}`).then(changed);
+  const isIdle = ({ status }) => ["paused", "failed", "cancelled"].includes(status);
   return heading({
     parent: ["Sweeps", "#/sweeps"],
     title: titleOf(sweep),
@@ -53,11 +62,12 @@ function header(sweep, refresh) {
       h("code", id),
     ],
     actions: [
+      [sweep, ...sweep.leaderboard].some(isIdle) && action("Resume", ask("resume")),
       hasEnded(sweep)
         ? action("Delete", discard, {
             ask: "Delete this sweep with all its jobs and their files, the best one included?",
           })
-        : action("Cancel sweep", cancel, {
+        : action("Cancel sweep", ask("cancel"), {
             ask: "Cancel this sweep? Jobs that have succeeded stay.",
           }),
       sweep.best && h("a.button.primary", { href: `#/jobs/${sweep.best}` }, "Open the best job"),
@@ -74,10 +84,7 @@ function standing(sweep) {
       h(
         "div.card.figures",
         facts([
-          [
-            hasEnded(sweep) ? "Best" : "Best so far",
-            `${winner.student} · ${methodName(winner.method)}`,
-          ],
+          [hasEnded(sweep) ? "Best" : "Best so far", `${winner.student} · ${methodOf(winner)}`],
           ["Score on val", percent(winner.score)],
           ...COSTS.map(({ name, field, unit }) => [name, `${figure(winner[field])} ${unit}`]),
         ]),
@@ -91,7 +98,7 @@ function leaderboard({ leaderboard, best, metric, file, hardware }) {
   const state = (entry, classes) => h(`div.actions${classes}`, badge(entry.status), mark(entry));
   const name = (entry) => [
     twoLines(`#/jobs/${entry.job}`, entry.student, [
-      methodName(entry.method),
+      methodOf(entry),
       entry.note && ` · ${entry.note}`,
     ]),
     state(entry, ".narrow-only"),
