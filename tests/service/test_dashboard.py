@@ -294,6 +294,17 @@ def test_a_sweep_is_started_and_seen_as_accuracy_against_latency(page, api, stor
 
 
 @on_sqlite
+def test_a_project_sees_none_of_anothers_jobs_even_after_an_outage(page, api, store):
+    job = submit(store, ready_dataset(store))
+    page.route("**/datasets?*", lambda route: route.abort(), times=1)
+    sign_in(page, str(api.base_url), key_of(store, "other")["Authorization"])
+    press(page, "Try again")
+    expect(page.locator("main")).to_contain_text("No jobs yet")
+    page.goto(f"{api.base_url}/#/jobs/{job}")
+    expect(page.locator("main")).to_contain_text(f"there is no job '{job}'")
+
+
+@on_sqlite
 def test_a_dropped_archive_is_sent_until_the_key_is_revoked(page, api, store, tmp_path):
     sign_in(page, f"{api.base_url}/#/datasets", "wrong")
     expect(page.get_by_role("alert")).to_contain_text("wrong or revoked")

@@ -34,13 +34,18 @@ function route(path) {
   if (LINK.test(path)) return [LINK, linkView];
   if (!storedKey()) return [/^/, signInView];
   return (
-    ROUTES.find(([pattern]) => pattern.test(path)) ?? [/^/, () => failure("There is no such page.")]
+    ROUTES.find(([pattern]) => pattern.test(path)) ?? [
+      /^/,
+      () => failure({ message: "There is no such page." }),
+    ]
   );
 }
 
-function failure(message) {
-  const back = h("a.button", { href: "#/jobs" }, "Go to the jobs");
-  return [heading({ title: "Nothing to show" }), empty(message, back)];
+function failure({ message, isPassing }) {
+  const way = isPassing
+    ? h("button.button", { type: "button", onclick: show }, "Try again")
+    : h("a.button", { href: "#/jobs" }, "Go to the jobs");
+  return [heading({ title: "Nothing to show" }), empty(message, way)];
 }
 
 function markSection(path) {
@@ -61,7 +66,7 @@ async function show() {
   try {
     content = await view({ id: path.match(pattern)[1], query: new URLSearchParams(query), signal });
   } catch (error) {
-    content = failure(error.message);
+    content = failure(error);
   }
   if (signal.aborted) return;
   main.replaceChildren(h("div.page", content));

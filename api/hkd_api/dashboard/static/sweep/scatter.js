@@ -47,6 +47,7 @@ function plot({ leaderboard, best, spec }, { field, limit, title }, width) {
 
   function label(name, cx, cy) {
     const length = name.length * LABEL.letter;
+    if (box.left + length > width) return;
     const left = Math.max(box.left, Math.min(cx - length / 2, width - length));
     const free = [cy - LABEL.away, cy + LABEL.away]
       .map((at) => ({ left, right: left + length, cy: at }))
@@ -65,7 +66,7 @@ function plot({ leaderboard, best, spec }, { field, limit, title }, width) {
       { href: `#/jobs/${entry.job}`, "aria-label": words },
       svg("title", words),
       svg("circle", { cx, cy, r: 6 }),
-      label(name, cx, cy),
+      label(name, cx, cy) ?? label(entry.student.split(".")[0], cx, cy),
     );
   }
 

@@ -38,9 +38,9 @@ export async function jobsView({ query, signal }) {
 
   const columns = [
     [h("span.unseen", "Compare"), tick, ".tight"],
-    ["Student", ({ id, spec }) => twoLines(`#/jobs/${id}`, spec.student.name, origin(spec))],
+    ["Student", student],
     ["Dataset", ({ spec }) => datasets.get(spec.dataset) ?? "–", ".wide-only"],
-    ["Status", standing],
+    ["Status", standing, ".wide-only"],
     ["Score", ({ result }) => percent(result?.student[result.metric]), ".number"],
     ["Teacher", ({ result }) => percent(result?.teacher?.[result.metric]), ".number.wide-only"],
     ["Parameters", ({ result }) => compact(result?.student.parameters), ".number.wide-only"],
@@ -63,6 +63,11 @@ export async function jobsView({ query, signal }) {
     await listing("jobs", status ? { status } : {}, draw, signal),
   ];
 }
+
+const student = (job) => [
+  twoLines(`#/jobs/${job.id}`, job.spec.student.name, origin(job.spec)),
+  h("div.narrow-only", standing(job)),
+];
 
 function origin(spec) {
   return teacherOf(spec)
