@@ -14,6 +14,7 @@ from hkd.spec import Export, JobSpec, height_width
 from hkd.sweeps import Budget, Dropped, Footprint, Screening
 from hkd_core.data.batches import to_input
 from hkd_core.device import fuse_attention
+from hkd_core.export.folding import fold
 from hkd_core.export.formats import FORMATS, INT8_FILE
 from hkd_core.export.int8 import write_all_int8
 from hkd_core.export.verified import refusing, try_format
@@ -23,6 +24,8 @@ from hkd_core.models.sources import Built, build_student
 # A budget turns on this latency, so it is timed for longer than a job's files are.
 SECONDS = 0.5
 NOISE = 0.02
+# A file may leave out some weights, such as those that only training uses, but not this many.
+SURELY_OVER = 1.5
 
 
 def screen(
@@ -41,12 +44,13 @@ def screen(
         try:
             student, preprocess = _stand_in(spec, classes, weights)
             figures["gmacs"] = count_gmacs(student.network)
-            if not budget.excess(**figures):
+            reason = budget.excess(**figures) or _far_too_large(student.network, wanted, budget)
+            if not reason:
                 with TemporaryDirectory(dir=scratch) as folder:
                     file = _smallest_file(student, preprocess, wanted, cache, Path(folder))
                     figures["megabytes"] = file.stat().st_size / 1e6
                     figures["latency_ms"] = onnx_latency_ms(file, threads, SECONDS)
-            reason = budget.excess(**figures)
+                reason = budget.excess(**figures)
         except InvalidInput as error:
             reason = error.message
         footprints.append(None if reason else Footprint(**figures))
@@ -54,6 +58,17 @@ def screen(
             dropped.append(Dropped(student=spec.student.name, reason=reason, **figures))
     name = INT8_FILE if "int8" in wanted.formats else FORMATS["onnx"].name
     return Screening(file=name, hardware=hardware(threads), dropped=dropped), footprints
+
+
+def _far_too_large(network: Network, wanted: Export, budget: Budget) -> str | None:
+    """Spares an export, which takes ten seconds for a small model and gigabytes for a large one."""
+    if budget.max_megabytes is None:
+        return None
+    weights = sum(parameter.numel() for parameter in (fold(network) or network).parameters())
+    megabytes = weights * (1 if "int8" in wanted.formats else 4) / 1e6
+    if megabytes <= SURELY_OVER * budget.max_megabytes:
+        return None
+    return f"Its weights take {megabytes:.4g} MB, and max_megabytes is {budget.max_megabytes:g}."
 
 
 def _smallest_file(

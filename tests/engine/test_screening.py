@@ -2,6 +2,7 @@
 
 import pytest
 
+from hkd.errors import InvalidInput
 from hkd.sweeps import Budget
 from hkd_core.export import verified
 from hkd_core.screening import count_gmacs, screen
@@ -22,6 +23,20 @@ def test_attention_counts_among_the_products():
     assert count_gmacs(network("deit_tiny_patch16_224", 224).eval()) == pytest.approx(
         1.25, abs=0.02
     )
+
+
+def test_a_student_far_over_the_size_is_not_even_exported(dataset, tmp_path, monkeypatch):
+    def export(student, *_):
+        raise InvalidInput("export_failed", "It was exported.")
+
+    monkeypatch.setattr("hkd_core.screening.try_format", export)
+    # MobileOne's 4.3 million weights fold into 1.1 million.
+    specs = [spec_of(dataset, name) for name in ("resnet18", "mobileone_s0")]
+    screening, _ = screen(specs, CLASSES, {}, Budget(max_megabytes=1.5), tmp_path, tmp_path)
+    assert [it.reason for it in screening.dropped] == [
+        "Its weights take 11.18 MB, and max_megabytes is 1.5.",
+        "It was exported.",
+    ]
 
 
 def test_the_budget_is_that_of_the_int8_file(dataset, tmp_path, monkeypatch):
