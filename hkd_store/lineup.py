@@ -20,10 +20,13 @@ LEADING = ("kd", "dist", "dkd", "rsd", "sfkd", "ofa", "pat")
 Member = tuple[JobRow, TaskRow]
 
 
-def place(spec: JobSpec, footprint: Footprint) -> tuple[float, int]:
-    """The largest student is first: it is likely to be good, so that losers show against it."""
+def place(spec: JobSpec, footprint: Footprint) -> tuple[int, float]:
+    """Every student by one method, then by the next, so that later jobs meet the best student.
+
+    The largest is first: it is likely to be good, so that losers show against it.
+    """
     name = spec.method.name
-    return -footprint.gmacs, LEADING.index(name) if name in LEADING else len(LEADING)
+    return LEADING.index(name) if name in LEADING else len(LEADING), -footprint.gmacs
 
 
 def is_taught(job: JobRow) -> bool:

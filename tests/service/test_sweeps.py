@@ -101,14 +101,15 @@ def test_a_sweep_drops_trains_and_chooses_on_validation(api, store, refusal):
     assert (first["spec"]["student"]["name"], first["spec"]["method"]["name"]) == ("resnet18", "kd")
     assert second["waiting_for"]["reason"] == "sweep"
     finish(store, leader, validation=0.8, test=0.99)
+    # Every student has its turn before any has a second.
     others = [claim_job(store) for _ in range(3)]
-    finish(store, others[0], validation=0.9)
-    finish(store, others[1], validation=0.7)
+    finish(store, others[0], validation=0.7)
+    finish(store, others[1], validation=0.9)
     assert api.get(path).json()["finished_at"] is None
     finish(store, others[2], validation=0.95, megabytes=6)
 
     sweep = api.get(path).json()
-    assert (sweep["status"], sweep["best"]) == ("succeeded", others[0].subject)
+    assert (sweep["status"], sweep["best"]) == ("succeeded", others[1].subject)
     assert [
         (it["score"], it["megabytes"], it["latency_ms"], it["within_budget"], it["pareto"])
         for it in sweep["leaderboard"]
@@ -122,7 +123,7 @@ def test_a_sweep_drops_trains_and_chooses_on_validation(api, store, refusal):
     assert api.delete(f"/jobs/{sweep['best']}").status_code == 204
     assert api.get("/sweeps").json()["items"][0]["best"] == leader.subject
     # With no job left that could win, it has still succeeded.
-    for lease in (leader, others[1]):
+    for lease in (leader, others[0]):
         api.delete(f"/jobs/{lease.subject}")
     assert [api.get(path).json()[field] for field in ("status", "best")] == ["succeeded", None]
     assert api.delete(path).status_code == 204
