@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Collection, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
-from itertools import islice
+from itertools import batched
 from pathlib import Path, PurePosixPath
 
 from hkd.errors import InvalidInput, TooLarge, listing
@@ -138,7 +138,7 @@ def _download(download: Callable[[str], object], names: Iterable[str], folder: P
     remaining = (_inside(folder, name) for name in names)
     with ThreadPoolExecutor(_CONNECTIONS) as pool:
         # `map` queues all that it is given.
-        while batch := list(islice(remaining, 32 * _CONNECTIONS)):
+        for batch in batched(remaining, 32 * _CONNECTIONS):
             list(pool.map(download, batch))
 
 
