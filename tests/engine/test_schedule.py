@@ -140,9 +140,13 @@ def test_a_plateau_winds_the_rate_down_in_one_more_epoch(dataset, teacher_file, 
 @pytest.mark.parametrize("method", ["pat", "sfkd"])
 def test_views_grow_to_their_full_size(method, dataset, teacher_file, tmp_path, monkeypatch):
     host, sides, run_student = new_host(tmp_path), [], Method.run_student
-    monkeypatch.setattr(
-        Method, "run_student", lambda m, x: sides.append(x.shape[2]) or run_student(m, x)
-    )
+
+    def recorded(method, images):
+        if method.training:  # PAT also runs the student afterwards, for its attention map.
+            sides.append(images.shape[2])
+        return run_student(method, images)
+
+    monkeypatch.setattr(Method, "run_student", recorded)
     training = {"epochs": 1, "image_size": 96, "grow_from": 0.3}
     fields = {"teacher": "mdl_1", "method": {"name": method, "width": 32}}
     run(dataset, tmp_path, host, {"mdl_1": teacher_file}, training, **fields)
