@@ -68,7 +68,10 @@ def read_checkpoint(path: Path) -> Checkpoint:
         _check_zip(path)
     elif head[8:] == b"{":
         return _read_safetensors(path)
-    elif not head.startswith(pickle.PROTO):
+    elif head.startswith(pickle.PROTO):
+        # torch.load reads these only with `weights_only=False`.
+        raise _holds_code("a bare pickle, as torch.save wrote before PyTorch 1.6")
+    else:
         raise _unreadable(
             "it is neither safetensors nor a PyTorch checkpoint. A compressed file must be "
             "unpacked, and a Git LFS pointer replaced by the file that it points to"

@@ -58,7 +58,6 @@ def zipped(members):
 FORMS = {
     "bare": lambda state: state,
     "safetensors": safetensors.torch.save,
-    "before torch 1.6": lambda state: saved(state, _use_new_zipfile_serialization=False),
     "state_dict": lambda state: {"state_dict": prefixed(state, "module."), "arch": "resnet"},
     "model": lambda state: {"model": prefixed(state, "_orig_mod.module."), "best": torch.ones(1)},
     "tutorial": lambda state: {"model": "a name", "model_state_dict": state, "loss": 0.1},
@@ -191,6 +190,7 @@ def test_whole_models_are_refused_with_the_way_out(source, refusal):
         ({"model": source}, "whole pickled model"),
         (script.getvalue(), "TorchScript"),
         (program.getvalue(), ".pt2"),
+        (saved(source.state_dict(), _use_new_zipfile_serialization=False), "before PyTorch 1.6"),
     ]:
         message = refusal(content)
         assert message.startswith("unsafe_weights")
