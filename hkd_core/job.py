@@ -1,5 +1,6 @@
 """A job from start to end: prepare, adapt the teacher, distil, train the baseline, export."""
 
+import copy
 import errno
 import gc
 import time
@@ -10,12 +11,12 @@ from pathlib import Path
 
 import torch
 
-from hkd.errors import HkdError
+from hkd.errors import HkdError, InvalidInput
 from hkd.resources import Phase, Result
 from hkd.spec import JobSpec
 from hkd_core.attempt import Attempt
 from hkd_core.cast import Cast
-from hkd_core.classification import Scored
+from hkd_core.classification import Diverged, Scored
 from hkd_core.data.dataset import Dataset
 from hkd_core.export.verified import ExportCost, try_export
 from hkd_core.faults import is_disk_full, is_out_of_memory
@@ -127,7 +128,7 @@ class _Job:
 
         def interlude() -> None:
             if sum(self.forecast.seconds.values()) >= TRIAL_EXPORT_SECONDS:
-                self.team.decide(self._try_export)
+                self.team.decide(partial(self._try_export_during, phase))
             seconds = min(self.forecast.seconds[phase], limit.deadline - time.monotonic())
             # Under a time limit, nothing is set aside for compiling a baseline.
             unplanned = phase == "baseline" and self.limit is not NO_LIMIT
@@ -170,6 +171,18 @@ class _Job:
                     cast.student, cast.preprocess, cast.spec.export, images, *folders
                 )
         return self._export_cost
+
+    def _try_export_during(self, phase: Phase) -> None:
+        """A student that has diverged already fails every export, through no fault of theirs."""
+        try:
+            self._try_export()
+        except InvalidInput as error:
+            if phase == "distilling":
+                network = copy.deepcopy(self.cast.student.network).cpu().eval()
+                with self.cast.samples() as images, torch.no_grad():
+                    if not network(images).isfinite().all():
+                        raise Diverged("the model's outputs are not finite") from error
+            raise
 
     def _fit(self, deadline: float) -> Limit:
         """Sets time aside for what follows distilling, and shortens the teacher's course to fit."""

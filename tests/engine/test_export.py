@@ -163,6 +163,7 @@ def test_a_file_that_differs_from_the_student_fails_a_long_job_after_one_step(
 ):
     monkeypatch.setattr(job, "TRIAL_EXPORT_SECONDS", 0 if long else math.inf)
     reported, options = [], {"method": "none", "export": {"formats": ["torchscript"]}}
+    options["training"] = {"epochs": 2}
     with pytest.raises(InvalidInput, match="at batch size 1 its logits are off") as refusal:
         distill(photos, None, BatchBound(), out=tmp_path, on_metric=reported.append, **options)
     assert (refusal.value.code, list(tmp_path.iterdir())) == ("export_failed", [])

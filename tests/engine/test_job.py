@@ -76,8 +76,11 @@ def test_a_job_reports_its_phases_its_time_and_its_terms(dataset, teacher_file, 
     assert values["loss"] == pytest.approx(values["ce"] + values["kd"])
 
 
+@pytest.mark.parametrize("long", [True, False])
 @pytest.mark.parametrize("lr", [30, 1e6])
-def test_a_diverging_loss_ends_the_job_with_no_artifact(dataset, tmp_path, lr):
+def test_a_diverging_loss_ends_the_job_with_no_artifact(dataset, tmp_path, monkeypatch, lr, long):
+    """A long job tries its export after one step, which must not get the blame."""
+    monkeypatch.setattr("hkd_core.job.TRIAL_EXPORT_SECONDS", 0 if long else float("inf"))
     with pytest.raises(InvalidInput, match=r"training\.lr: training diverged"):
         run(dataset, tmp_path / "out", new_host(tmp_path), method="none", training={"lr": lr})
     assert not (tmp_path / "out").exists()
