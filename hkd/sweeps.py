@@ -2,9 +2,9 @@
 
 from collections.abc import Callable
 from datetime import datetime
-from typing import Annotated, Any, Literal, Self, TypeVar
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, ValidationError, model_validator
+from pydantic import BeforeValidator, Field, JsonValue, ValidationError, model_validator
 
 from hkd.errors import InvalidInput
 from hkd.method_specs import MethodSpec
@@ -37,7 +37,6 @@ AUTO_STUDENTS = (
 )
 MOST_JOBS = 48
 
-Checked = TypeVar("Checked")
 Bound = Annotated[float, Field(gt=0, le=1e6)]
 _LISTED = BeforeValidator(lambda value: value if isinstance(value, list | tuple) else [value])
 _SOME = Field(min_length=1, max_length=MOST_JOBS)
@@ -127,7 +126,7 @@ class SweepSpec(Section):
             for it in self.methods
         ]
 
-    def sift(
+    def sift[Checked](
         self, check: Callable[[list[JobSpec]], Checked]
     ) -> tuple[list[Checked], list["Dropped"]]:
         """What `check` makes of each student's jobs, and the students that it refuses.
@@ -169,6 +168,8 @@ class Entry(Footprint):
     job: str
     student: str
     method: str
+    options: dict[str, JsonValue] = Field({})
+    """What sets it apart from other jobs of this student and method, such as `temperature`."""
     status: JobStatus | Literal["stopped"]
     """`stopped` is a job that the sweep cancelled as a clear loser."""
     score: float | None = None
@@ -207,7 +208,7 @@ class Sweep(Resource):
     id: str
     status: JobStatus
     waiting_for: Wait | None = None
-    """Why its students have not been measured yet."""
+    """Why nothing of it is running, though something is queued."""
     spec: SweepSpec
     jobs: list[str] = Field([])
     """In the order in which they start. Empty until the students have been measured."""

@@ -4,13 +4,14 @@ import re
 from collections.abc import Callable, Collection, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
-from itertools import islice
+from itertools import batched
 from pathlib import Path, PurePosixPath
 
 from hkd.errors import InvalidInput, TooLarge, listing
 from hkd.images import IMAGE_SUFFIX
 from hkd.limits import Limits
 from hkd.sources import BucketSource, FolderSource, HubSource, Source
+from hkd_core.hub import bound_hub_timeout
 from hkd_core.ingest.notes import printable
 from hkd_core.ingest.split_names import split_mentioned
 
@@ -70,6 +71,7 @@ def _bucket(source: BucketSource, folder: Path, limits: Limits) -> Path:
 def _hub(source: HubSource, folder: Path, limits: Limits) -> Path:
     from huggingface_hub import HfApi, RepoFile
 
+    bound_hub_timeout()
     api = HfApi(token=None if source.trusted else False)
     name = source.repository
     try:
@@ -136,7 +138,7 @@ def _download(download: Callable[[str], object], names: Iterable[str], folder: P
     remaining = (_inside(folder, name) for name in names)
     with ThreadPoolExecutor(_CONNECTIONS) as pool:
         # `map` queues all that it is given.
-        while batch := list(islice(remaining, 32 * _CONNECTIONS)):
+        for batch in batched(remaining, 32 * _CONNECTIONS):
             list(pool.map(download, batch))
 
 

@@ -73,7 +73,7 @@ def test_the_cards_example_gets_the_reported_scores(artifacts, photos, tmp_path)
 def test_torchscript_and_pt2_need_neither_timm_nor_hkd_and_match_the_safetensors(artifacts):
     script = (
         "import sys, torch; sys.modules.update(timm=None, hkd=None, hkd_core=None);"
-        "models = [torch.jit.load('student.torchscript.pt')];"
+        "models = [torch.jit._serialization.load('student.torchscript.pt')];"
         "models.append(torch.export.load('student.pt2').module());"
         "print([model(torch.full((3, 3, 32, 48), 0.75)).tolist() for model in models])"
     )
@@ -163,6 +163,7 @@ def test_a_file_that_differs_from_the_student_fails_a_long_job_after_one_step(
 ):
     monkeypatch.setattr(job, "TRIAL_EXPORT_SECONDS", 0 if long else math.inf)
     reported, options = [], {"method": "none", "export": {"formats": ["torchscript"]}}
+    options["training"] = {"epochs": 2}
     with pytest.raises(InvalidInput, match="at batch size 1 its logits are off") as refusal:
         distill(photos, None, BatchBound(), out=tmp_path, on_metric=reported.append, **options)
     assert (refusal.value.code, list(tmp_path.iterdir())) == ("export_failed", [])

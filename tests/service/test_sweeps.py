@@ -7,10 +7,10 @@ import pytest
 
 from hkd import Client, HkdError
 from hkd.resources import Failure, Measurement, Progress, ShippedFile
-from hkd.sweeps import AUTO_STUDENTS, Dropped, Entry, Footprint, Screening, parse_sweep
+from hkd.sweeps import AUTO_STUDENTS, Entry, parse_sweep
 from hkd_store import attempts, events, jobs, leaderboard, leases, losers, screenings, sweeps
 from hkd_store.leases import LeaseLost
-from hkd_store.store import Store
+from hkd_store.store import Store, new_scope
 from hkd_worker import process
 from hkd_worker.attempt import Attempt
 from hkd_worker.supervisor import Supervisor
@@ -31,12 +31,12 @@ from tests.support.store import (
     spec_for,
     staged,
 )
+from tests.support.sweeps import SIZES, finish, measure
 
 on_sqlite = pytest.mark.parametrize("settings", ["sqlite"], indirect=True)
 on_postgres = pytest.mark.parametrize("settings", ["postgres"], indirect=True)
 
 LARGE_VAL = SUMMARY.model_copy(update={"splits": SUMMARY.splits | {"val": 1000}})
-SIZES = {"resnet34": 8, "resnet18": 4, "resnet10t": 2}
 EPOCHS = 9
 INT8 = "student.int8.onnx"
 
@@ -49,20 +49,6 @@ def fields(dataset, **more):
 def dataset_of(store, summary=LARGE_VAL):
     add_dataset(store)
     return ingest(store, summary)
-
-
-def measure(store, lease, file="student.onnx"):
-    spec, students, _ = screenings.start(store, lease)
-    fitting, dropped = [], []
-    for student in students:
-        name = student.requests[0].student.name
-        figures = dict.fromkeys(Footprint.model_fields, SIZES.get(name, 1))
-        if excess := spec.budget.excess(**figures):
-            dropped.append(Dropped(student=name, reason=excess, **figures))
-        else:
-            fitting.append((student, Footprint(**figures)))
-    screening = Screening(file=file, hardware="a test", dropped=dropped)
-    screenings.publish(store, lease, screening, fitting)
 
 
 def started(store, **more):
@@ -83,16 +69,6 @@ def learn(store, lease, scores, steps=100):
         except LeaseLost:
             return epoch - 1
     return len(scores)
-
-
-def finish(store, lease, validation, test=0.5, megabytes=None):
-    size = megabytes or SIZES.get(attempts.start(store, lease).spec.student.name, 1)
-    file = ShippedFile(name="student.onnx", bytes=size * 10**6, latency_ms=99)
-    student = RESULT.student.model_copy(update={"top1": test})
-    told = {"split": "test", "student": student, "validation": validation, "files": [file]}
-    attempts.publish(
-        store, lease, staged(store, lease), [], RESULT.model_copy(update=told), WEIGHTS
-    )
 
 
 def test_a_sweep_drops_trains_and_chooses_on_validation(api, store, refusal):
@@ -125,14 +101,15 @@ def test_a_sweep_drops_trains_and_chooses_on_validation(api, store, refusal):
     assert (first["spec"]["student"]["name"], first["spec"]["method"]["name"]) == ("resnet18", "kd")
     assert second["waiting_for"]["reason"] == "sweep"
     finish(store, leader, validation=0.8, test=0.99)
+    # Every student has its turn before any has a second.
     others = [claim_job(store) for _ in range(3)]
-    finish(store, others[0], validation=0.9)
-    finish(store, others[1], validation=0.7)
+    finish(store, others[0], validation=0.7)
+    finish(store, others[1], validation=0.9)
     assert api.get(path).json()["finished_at"] is None
     finish(store, others[2], validation=0.95, megabytes=6)
 
     sweep = api.get(path).json()
-    assert (sweep["status"], sweep["best"]) == ("succeeded", others[0].subject)
+    assert (sweep["status"], sweep["best"]) == ("succeeded", others[1].subject)
     assert [
         (it["score"], it["megabytes"], it["latency_ms"], it["within_budget"], it["pareto"])
         for it in sweep["leaderboard"]
@@ -146,7 +123,7 @@ def test_a_sweep_drops_trains_and_chooses_on_validation(api, store, refusal):
     assert api.delete(f"/jobs/{sweep['best']}").status_code == 204
     assert api.get("/sweeps").json()["items"][0]["best"] == leader.subject
     # With no job left that could win, it has still succeeded.
-    for lease in (leader, others[1]):
+    for lease in (leader, others[0]):
         api.delete(f"/jobs/{lease.subject}")
     assert [api.get(path).json()[field] for field in ("status", "best")] == ["succeeded", None]
     assert api.delete(path).status_code == 204
@@ -174,6 +151,81 @@ def test_the_next_job_leads_when_the_leader_pauses_fails_or_is_cancelled(store):
     assert {it.status for it in cancelled.leaderboard} == {"succeeded", "failed", "cancelled"}
     with pytest.raises(LeaseLost):
         leases.renew(store, running[2])
+
+
+@on_postgres
+def test_a_resumed_sweep_keeps_its_lineup_and_leaves_its_losers(api, store, refusal):
+    body = fields(dataset_of(store), student=list(SIZES))
+    path = api.post("/sweeps", json=body).headers["location"]
+    measuring = claim_job(store)
+    api.post(f"{path}/cancel")
+    sweep = api.post(f"{path}/resume").json()
+    assert (sweep["status"], sweep["finished_at"]) == ("queued", None)
+    with pytest.raises(LeaseLost):
+        measure(store, measuring)
+    measure(store, claim_job(store))
+
+    first = claim_job(store).subject
+    api.post(f"{path}/cancel")
+    set_project(store, max_queued_jobs=2)
+    refusal(api.post(f"{path}/resume"), 429, "queue_full")
+    set_project(store, max_queued_jobs=3)
+    assert api.post(f"{path}/resume").json() == api.post(f"{path}/resume").json()
+    leader = claim_job(store)
+    assert (leader.subject, claim_job(store)) == (first, None)
+    learn(store, leader, RISING)
+    finish(store, leader, 0.9)
+    learn(store, claim_job(store), [0.3] * 9)
+    leases.fail(store, failed := claim_job(store), Failure(code="crashed", message="It crashed."))
+
+    assert api.post(f"{path}/resume").json()["status"] == "running"
+    again = claim_job(store)
+    assert (again.subject, claim_job(store)) == (failed.subject, None)
+    finish(store, again, 0.95)
+    sweep = api.get(path).json()
+    assert (sweep["status"], sweep["best"]) == ("succeeded", failed.subject)
+    refusal(api.post(f"{path}/resume"), 409, "sweep_finished")
+
+
+@on_sqlite
+def test_a_sweep_cannot_resume_without_its_dataset(api, store, refusal):
+    trained = started(store)
+    unmeasured = sweeps.submit(store, PROJECT, trained.spec)
+    for sweep in (trained, unmeasured):
+        sweeps.cancel(store, PROJECT, sweep.id)
+    assert api.delete(f"/datasets/{trained.spec.dataset}").status_code == 204
+    for sweep in (trained, unmeasured):
+        refusal(api.post(f"/sweeps/{sweep.id}/resume"), 409, "input_deleted")
+        assert sweeps.get(store, PROJECT, sweep.id).status == "cancelled"
+
+
+@on_sqlite
+def test_a_sweep_whose_command_was_killed_is_cancelled_until_its_jobs_are_done(store):
+    embedded = Store(store.settings, new_scope())
+    sweep = started(embedded)
+    finish(embedded, claim_job(embedded), 0.9)
+    leases.cancel_scope(store, embedded.scope)
+    embedded.database.engine.dispose()
+    assert sweeps.get(store, PROJECT, sweep.id).status == "cancelled"
+    jobs.resume(store, PROJECT, sweep.jobs[1])
+    finish(store, claim_job(store), 0.8)
+    assert sweeps.get(store, PROJECT, sweep.id).status == "succeeded"
+
+
+@on_sqlite
+def test_a_sweep_says_why_none_of_its_jobs_runs(store):
+    register(store, "small")
+    sweep = started(store, training={"devices": 2})
+    assert (sweep.status, sweep.waiting_for.reason) == ("running", "devices")
+    leases.claim(store, "training", "large", devices=2)
+    assert sweeps.get(store, PROJECT, sweep.id).waiting_for is None
+
+
+@on_sqlite
+def test_jobs_of_one_student_and_method_are_told_apart(store):
+    methods = [{"name": "kd", "temperature": 2}, {"name": "kd", "temperature": 8}, "dkd"]
+    board = started(store, student="resnet18", method=methods).leaderboard
+    assert [it.options for it in board] == [{"temperature": 2}, {"temperature": 8}, {}]
 
 
 @on_sqlite

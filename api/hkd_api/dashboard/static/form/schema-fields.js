@@ -7,6 +7,8 @@ import { sentence } from "../ui/format.js";
 const LABELS = {
   lr: "Learning rate",
   final_lr: "Final learning rate",
+  cutmix: "CutMix",
+  randaugment: "RandAugment",
   max_gmacs: "Max GMACs",
   max_latency_ms: "Max latency (ms)",
 };
@@ -25,11 +27,11 @@ export function fieldsOf(schema, definitions, path, except = []) {
   const fields = Object.entries(resolve(schema, definitions).properties)
     .filter(([name]) => !except.includes(name))
     .map(([name, property]) => [name, fieldOf(property, definitions, [...path, name])]);
+  // A field after a group would seem to belong to it.
+  const elements = fields.map(([, field]) => field.element);
+  elements.sort((a, b) => a.matches(".group") - b.matches(".group"));
   return {
-    element: h(
-      "div.fields",
-      fields.map(([, field]) => field.element),
-    ),
+    element: h("div.fields", elements),
     read: () => Object.fromEntries(fields.map(([name, field]) => [name, field.read()])),
   };
 }
@@ -40,7 +42,7 @@ export function fieldOf(property, definitions, path) {
     LABELS[path.at(-1)] ?? sentence(path.at(-1)).replace(INITIALS, (word) => word.toUpperCase());
   if (schema.properties) {
     const { element, read } = fieldsOf(schema, definitions, path);
-    return { element: h("fieldset.whole", h("legend", title), element), read };
+    return { element: group(title, element), read };
   }
   const name = path.join(".");
   if (schema.items?.enum)
@@ -49,6 +51,8 @@ export function fieldOf(property, definitions, path) {
   const { control, read } = (isChoice ? choice : entry)(name, schema);
   return { element: labelled(title, control, schema.description), read };
 }
+
+export const group = (title, fields) => h("fieldset.group.whole", h("legend", title), fields);
 
 export function labelled(title, control, description) {
   const id = `field-${control.name}`;
@@ -66,11 +70,11 @@ export function labelled(title, control, description) {
 export const prose = (text = "") =>
   text.split("`").map((part, n) => (n % 2 ? h("code", part) : part));
 
-export function ticks(title, name, values, initial = [], description = "") {
+export function ticks(title, name, values, initial = [], description = "", words = String) {
   const boxes = values.map((value) =>
     h("input", { type: "checkbox", name, value, checked: initial.includes(value) }),
   );
-  const labels = boxes.map((box) => h("label.chip", box, box.value));
+  const labels = boxes.map((box) => h("label.chip", box, words(box.value)));
   return {
     element: h(
       "fieldset.field.whole",
@@ -94,7 +98,7 @@ function choice(name, schema) {
     "select",
     { name },
     h("option", unset),
-    values.map((value) => h("option", words(value))),
+    values.map((value) => h("option", { value: String(value) }, words(value))),
   );
   return { control, read: () => values[control.selectedIndex - 1] };
 }

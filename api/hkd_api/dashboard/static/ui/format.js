@@ -1,6 +1,8 @@
 // Numbers and names as people read them. What is not known is a dash.
 
-const known = (format) => (value) => (value === null || value === undefined ? "–" : format(value));
+export const UNKNOWN = "–";
+const known = (format) => (value) =>
+  value === null || value === undefined ? UNKNOWN : format(value);
 const numbers = (options) => known(new Intl.NumberFormat("en", options).format);
 
 export const count = numbers();
@@ -10,9 +12,10 @@ export const percent = known((share) => `${(100 * share).toFixed(1)}%`);
 export const roundPercent = numbers({ style: "percent", maximumFractionDigits: 3 });
 export const points = (share) => `${share < 0 ? "−" : "+"}${Math.abs(100 * share).toFixed(1)}`;
 export const milliseconds = known((ms) => `${figure(ms)} ms`);
-export const bytes = known((size) =>
-  size < 1e6 ? `${figure(size / 1e3)} kB` : `${figure(size / 1e6)} MB`,
-);
+export const bytes = known((size) => {
+  const power = Math.min(3, Math.floor(Math.log10(size || 1) / 3));
+  return `${figure(size / 1000 ** power)} ${["B", "kB", "MB", "GB"][power]}`;
+});
 export const plural = (number, one, many = `${one}s`) =>
   `${count(number)} ${number === 1 ? one : many}`;
 
@@ -36,7 +39,8 @@ const METRICS = { top1: "top-1 accuracy", macro_f1: "macro F1" };
 export const metricName = (metric) => METRICS[metric] ?? metric.replaceAll("_", " ");
 
 export const teacherOf = (spec) => (spec.method.name === "none" ? undefined : spec.teacher?.name);
-export const methodName = (name) => (name === "none" ? "No teacher" : name.toUpperCase());
+const METHODS = { none: "No teacher", fitnet: "FitNet", reviewkd: "ReviewKD" };
+export const methodName = (name) => METHODS[name] ?? name.toUpperCase();
 export const runningTime = (job) =>
   job.finished_at &&
   job.started_at &&

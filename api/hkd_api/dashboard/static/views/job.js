@@ -29,7 +29,9 @@ export async function jobView({ id, signal }) {
     if (signal.aborted) return;
     update(top, header(job, dataset, controls(job, changed)));
     update(standing, job.result ? scores(job) : progressOf(job, metrics));
+    const isAtEnd = log.scrollHeight - log.scrollTop <= log.clientHeight + 1;
     update(log, lines.slice(-LOG_LINES).join("\n") || "Nothing yet.");
+    if (isAtEnd) log.scrollTop = log.scrollHeight;
     update(settings, facts(settingsOf(job.spec)));
     charts.draw(job, metrics);
     if (job.result && !hasOutcome) {
@@ -75,6 +77,7 @@ function header(job, dataset, actions) {
       h("span", { role: "status" }, badge(job.pausing ? "pausing" : job.status)),
       h("span", methodName(spec.method.name)),
       dataset && h("a", { href: `#/datasets/${dataset.id}` }, dataset.name ?? dataset.id),
+      job.sweep && h("a", { href: `#/sweeps/${job.sweep}` }, "Part of a sweep"),
       runningTime(job) && h("span", `Took ${duration(runningTime(job))}`),
       h("code", job.id),
     ],
