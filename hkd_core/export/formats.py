@@ -41,6 +41,10 @@ def write_onnx(student: Built, preprocess: Preprocess, file: Path, opset: int = 
         return
     for exporter in ("torch.onnx", "onnxscript", "onnx_ir"):
         logging.getLogger(exporter).setLevel(logging.ERROR)
+    # In place, these take a third of a MobileNet's export. A user's module may rely on it.
+    for layer in student.network.modules() if student.is_timm else ():
+        if isinstance(layer, torch.nn.ReLU6 | torch.nn.Hardswish):
+            layer.inplace = False
     program = torch.onnx.export(
         student.network,
         (_example(student.network),),
