@@ -72,13 +72,19 @@ def main(arguments: list[str] | None = None) -> None:
     # Imports and long lists make many objects that stay. By default the collector would search
     # them over and over, and once more at exit.
     gc.set_threshold(20_000)
-    atexit.register(gc.freeze)
+    atexit.register(_spare_last_collection)
     try:
         app(arguments, prog_name="hkd")
     except HkdError as error:
         _fail(error.message)
     except OSError as error:
         _fail(f"{error.filename}: {error.strerror}." if error.filename else str(error))
+
+
+def _spare_last_collection() -> None:
+    # Frozen objects are never freed, and the bindings of torch's Triton would list theirs as leaks.
+    if "triton" not in sys.modules:
+        gc.freeze()
 
 
 def _fail(message: str) -> NoReturn:

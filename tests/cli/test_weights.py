@@ -1,6 +1,8 @@
 """`hkd weights`, from a hub on loopback to the models that a job builds."""
 
 import json
+import subprocess
+import sys
 
 import pytest
 import timm
@@ -147,3 +149,10 @@ def test_weights_for_a_service_elsewhere_do_not_go_into_a_new_home(hkd, tmp_path
     status, _, err = hkd("weights", "import", hubs_file(tmp_path, RESNET), "--name", RESNET)
     assert (status, "where a worker runs" in err) == (1, True)
     assert not (tmp_path / "home").exists()
+
+
+def test_a_command_that_has_imported_triton_reports_no_leak():
+    pytest.importorskip("triton")
+    program = "import triton; from hkd.cli import main; main(['--version'])"
+    ended = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
+    assert (ended.returncode, ended.stderr) == (0, "")

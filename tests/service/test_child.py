@@ -69,3 +69,17 @@ def test_a_kill_is_the_kernels_if_the_cgroup_has_counted_one_more(
         os.kill(child.pid, signal.SIGKILL)
         plain = orders.Interrupted("Its process was killed.", crashed=True)
         assert child.death() == (orders.OUT_OF_MEMORY if kills == 8 else plain)
+
+
+def test_a_child_runs_its_exit_handlers_and_reports_no_leak(tmp_path):
+    pytest.importorskip("triton")
+    (tmp_path / "engine.py").write_text("import atexit, triton\natexit.register(print, 'tidied')")
+    variables = {"PYTHONPATH": os.pathsep.join([str(tmp_path), *sys.path]), "PYTHONUNBUFFERED": ""}
+    with (
+        (tmp_path / "log").open("w") as log,
+        closing(Child(60, log, ["engine"], variables)) as child,
+    ):
+        child.connection.send(None)
+        assert isinstance(child.connection.recv(), orders.Done)
+        child.finish(grace=60)
+    assert (tmp_path / "log").read_text() == "tidied\n"

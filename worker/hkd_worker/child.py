@@ -1,5 +1,6 @@
 """The process that carries out one order. It reaches neither the database nor the storage."""
 
+import atexit
 import gc
 import os
 import select
@@ -13,7 +14,7 @@ from contextlib import suppress
 from importlib import import_module
 from multiprocessing.connection import Connection
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 import psutil
 
@@ -157,7 +158,7 @@ def _now_and_then(line: Line) -> Callable[[int], None]:
 
 def _import_while_idle(modules: list[str], line: Line) -> None:
     # Modules live as long as the process. Collections would search them in vain: during the
-    # imports, in every forked loader, and at exit.
+    # imports, and in every forked loader.
     gc.disable()
     for module in modules:
         import_module(module)
@@ -183,5 +184,22 @@ def main(descriptor: int, patience: float, imports: list[str]) -> None:
         line.send(orders.ending_for(error))
 
 
+def _leave_without_teardown() -> NoReturn:
+    """Python never frees frozen objects, and Triton's bindings would list theirs as leaks.
+
+    Thawing them first would take seconds, which the job's end waits for.
+    """
+    for stream in sys.stdout, sys.stderr:
+        with suppress(OSError):
+            stream.flush()
+    os._exit(0)
+
+
 if __name__ == "__main__":
-    main(int(sys.argv[1]), float(sys.argv[2]), sys.argv[3:])
+    # Registered before the engine's own handlers, so it runs after them.
+    atexit.register(_leave_without_teardown)
+    try:
+        main(int(sys.argv[1]), float(sys.argv[2]), sys.argv[3:])
+    except BaseException:
+        atexit.unregister(_leave_without_teardown)
+        raise
