@@ -1,5 +1,6 @@
 """Tells the user which extra a command needs, before an import of it can fail."""
 
+import sys
 from importlib.util import find_spec
 
 from hkd.errors import HkdError
@@ -28,8 +29,11 @@ def require(*extras: str, otherwise: str = "") -> None:
     missing = [extra for extra in extras if not all(map(find_spec, _MODULES[extra]))]
     if missing:
         extra = "all" if len(missing) > 1 else missing[0]
+        # ONNX Runtime has no build for a later Python, where pip would find no version of it.
+        needs_runtime = any("onnxruntime" in _MODULES[name] for name in missing)
+        where = ", with Python 3.14" if needs_runtime and sys.version_info >= (3, 15) else ""
         raise HkdError(
             "missing_extra",
-            f"This command needs the `{extra}` extra. In a clone of hkd, run: "
+            f"This command needs the `{extra}` extra. In a clone of hkd{where}, run: "
             f'pip install ".[{extra}]"' + (f" (or {otherwise})" if otherwise else ""),
         )
