@@ -195,17 +195,18 @@ class JobSpec(Section):
 
 
 def parse_spec(fields: Any) -> JobSpec:
-    try:
-        return JobSpec.model_validate(tidy(fields, "spec"))
-    except ValidationError as error:
-        raise InvalidInput("invalid_spec", explain(error.errors())) from None
+    return parse(JobSpec, fields)
 
 
 def parse_formats(fields: Any) -> MoreFormats:
+    return parse(MoreFormats, fields, "body")
+
+
+def parse[Root: Section](root: type[Root], fields: Any, noun: str = "spec") -> Root:
     try:
-        return MoreFormats.model_validate(tidy(fields, "body"))
+        return root.model_validate(tidy(fields, noun))
     except ValidationError as error:
-        raise InvalidInput("invalid_spec", explain(error.errors(), MoreFormats)) from None
+        raise InvalidInput("invalid_spec", explain(error.errors(), root)) from None
 
 
 def explain(errors: Iterable[Mapping[str, Any]], root: type[Section] = JobSpec) -> str:

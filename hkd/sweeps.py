@@ -4,7 +4,7 @@ from collections.abc import Callable
 from datetime import datetime
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, JsonValue, ValidationError, model_validator
+from pydantic import BeforeValidator, Field, JsonValue, model_validator
 
 from hkd.errors import InvalidInput
 from hkd.method_specs import MethodSpec
@@ -20,10 +20,9 @@ from hkd.spec import (
     StudentSpec,
     TeacherSpec,
     Training,
-    explain,
+    parse,
     parse_spec,
 )
-from hkd.spelling import tidy
 
 AUTO = "auto"
 AUTO_STUDENTS = (
@@ -148,10 +147,7 @@ class SweepSpec(Section):
 
 
 def parse_sweep(fields: Any) -> SweepSpec:
-    try:
-        return SweepSpec.model_validate(tidy(fields, "spec"))
-    except ValidationError as error:
-        raise InvalidInput("invalid_spec", explain(error.errors(), SweepSpec)) from None
+    return parse(SweepSpec, fields)
 
 
 class Footprint(Resource):

@@ -66,10 +66,7 @@ def cancel(store: Store, project: str, id: str) -> ExportTask:
         if task.state in tasks.LIVE:
             tasks.cancel(session, task)
         elif task.state != "cancelled":
-            raise Conflict(
-                "export_finished",
-                f"id: {id} has ended with the status {task.state}, so there is nothing to cancel.",
-            )
+            raise subjects.finished(row, task.state, "cancel")
         return _show(session, row)
 
 

@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from sqlalchemy import select
 from sqlalchemy.orm import Session, load_only
 
 from hkd.errors import Conflict, InvalidInput, NotFound, listing
@@ -24,7 +23,7 @@ from hkd_store import (
 )
 from hkd_store.events import show_job
 from hkd_store.store import Store
-from hkd_store.tables import JobRow, Subject, new_id
+from hkd_store.tables import JobRow, new_id
 
 # The rest of a row can be far larger: it names each of the student's classes.
 _FIELDS = [name for name in Job.model_fields if hasattr(JobRow, name)]
@@ -34,22 +33,14 @@ _SHOWN = [load_only(JobRow.task_id, *(getattr(JobRow, name) for name in _FIELDS)
 def submit(store: Store, project: str, spec: JobSpec, idempotency_key: str | None = None) -> Job:
     with store.database.write() as session:
         subjects.lock_project(session, project)
-        same_key = select(JobRow).filter_by(project=project, idempotency_key=idempotency_key)
-        if idempotency_key is not None and (earlier := session.scalar(same_key)):
-            if parse_spec(earlier.request).model_dump() != spec.model_dump():
-                raise key_reused(earlier)
+        earlier = subjects.submitted_before(
+            session, JobRow, project, idempotency_key, spec, parse_spec
+        )
+        if earlier:
             return show_job(session, earlier)
         named = inputs.gather(session, project, spec)
         admit(store, session, project, named.resolve(spec))
         return add(session, store.scope, spec, named, idempotency_key=idempotency_key)
-
-
-def key_reused(earlier: Subject) -> Conflict:
-    return Conflict(
-        "idempotency_key_reused",
-        f"Idempotency-Key: it was used for {earlier.id}, which has another spec. "
-        f"Use a new key for a new {earlier.noun}.",
-    )
 
 
 def add(
@@ -142,7 +133,7 @@ def cancel(store: Store, project: str, id: str) -> Job:
         if task.state in tasks.LIVE:
             tasks.cancel(session, task)
         elif job.status != "cancelled":
-            raise _finished(job, "cancel")
+            raise subjects.finished(job, job.status, "cancel")
         return show_job(session, job)
 
 
@@ -151,7 +142,7 @@ def pause(store: Store, project: str, id: str) -> Job:
     with store.database.write() as session:
         job, task = subjects.find_locked(session, JobRow, project, id)
         if task.state not in tasks.LIVE:
-            raise _finished(job, "pause")
+            raise subjects.finished(job, job.status, "pause")
         if task.state == "running":
             _set_pausing(session, job, True)
         elif task.state != "paused":
@@ -163,7 +154,7 @@ def resume(store: Store, project: str, id: str) -> Job:
     with store.database.write() as session:
         job, task = subjects.find_locked(session, JobRow, project, id)
         if task.state == "succeeded":
-            raise _finished(job, "resume")
+            raise subjects.finished(job, job.status, "resume")
         if task.state in tasks.RESUMABLE:
             admit(store, session, project, parse_spec(job.spec))
             with inputs_needed(id):
@@ -190,13 +181,6 @@ def _set_pausing(session: Session, job: JobRow, pausing: bool) -> None:
     if job.pausing != pausing:
         job.pausing = pausing
         events.add_status(session, job)
-
-
-def _finished(job: JobRow, action: str) -> Conflict:
-    return Conflict(
-        "job_finished",
-        f"id: {job.id} has ended with the status {job.status}, so there is nothing to {action}.",
-    )
 
 
 def delete(store: Store, project: str, id: str) -> None:

@@ -1,10 +1,14 @@
 """Finding and locking datasets, models, sweeps, jobs and exports."""
 
 import re
+from collections.abc import Callable
+from typing import Any
 
+from sqlalchemy import select
 from sqlalchemy.orm import Session
 
-from hkd.errors import NotFound
+from hkd.errors import Conflict, NotFound
+from hkd.section import Section
 from hkd_store.tables import (
     DatasetRow,
     ExportRow,
@@ -67,3 +71,31 @@ def find_locked[Row: Subject](
     task = lock_task(session, row.task_id)
     session.refresh(row)
     return row, task
+
+
+def submitted_before[Row: (JobRow, SweepRow)](
+    session: Session,
+    table: type[Row],
+    project: str,
+    key: str | None,
+    spec: Section,
+    parse: Callable[[Any], Section],
+) -> Row | None:
+    """What the idempotency key has already made, which must have been asked for by `spec`."""
+    if key is None:
+        return None
+    earlier = session.scalar(select(table).filter_by(project=project, idempotency_key=key))
+    if earlier and parse(earlier.request).model_dump() != spec.model_dump():
+        raise Conflict(
+            "idempotency_key_reused",
+            f"Idempotency-Key: it was used for {earlier.id}, which has another spec. "
+            f"Use a new key for a new {earlier.noun}.",
+        )
+    return earlier
+
+
+def finished(row: Subject, status: str, action: str) -> Conflict:
+    return Conflict(
+        f"{row.noun}_finished",
+        f"id: {row.id} has ended with the status {status}, so there is nothing to {action}.",
+    )

@@ -1,10 +1,9 @@
 """What users do with sweeps."""
 
-from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from hkd.errors import Conflict
-from hkd.resources import JobStatus, Page
+from hkd.resources import Page
 from hkd.spec import parse_spec
 from hkd.sweeps import Sweep, SweepSpec, parse_sweep
 from hkd_store import folders, jobs, leaderboard, lineup, pages, screenings, subjects, tasks
@@ -20,10 +19,10 @@ def submit(
 ) -> Sweep:
     with store.database.write() as session:
         subjects.lock_project(session, project)
-        same_key = select(SweepRow).filter_by(project=project, idempotency_key=idempotency_key)
-        if idempotency_key is not None and (earlier := session.scalar(same_key)):
-            if parse_sweep(earlier.request).model_dump() != spec.model_dump():
-                raise jobs.key_reused(earlier)
+        earlier = subjects.submitted_before(
+            session, SweepRow, project, idempotency_key, spec, parse_sweep
+        )
+        if earlier:
             return show(session, earlier)
         id, (places, needs) = new_id("swp"), _admit(store, session, project, spec)
         task = tasks.add(session, project, "screen", id, store.scope, needs, priority=spec.priority)
@@ -66,7 +65,7 @@ def cancel(store: Store, project: str, id: str) -> Sweep:
         every = [own, *(task for _, task in lineup.members(session, project, id))]
         live = [task for task in every if task.state in tasks.LIVE]
         if not live and (status := show(session, sweep).status) != "cancelled":
-            raise _finished(id, status, "cancel")
+            raise subjects.finished(sweep, status, "cancel")
         sweep.cancelled = True
         # Those that wait go first, or the end of the job ahead would queue them.
         for task in sorted(live, key=lambda task: task.state != "waiting"):
@@ -96,7 +95,7 @@ def resume(store: Store, project: str, id: str) -> Sweep:
             elif idle:
                 _resume_jobs(store, session, idle)
             elif (status := show(session, sweep).status) in _ENDED:
-                raise _finished(id, status, "resume")
+                raise subjects.finished(sweep, status, "resume")
         sweep.cancelled, sweep.error = False, None
         return show(session, sweep)
 
@@ -107,13 +106,6 @@ def _resume_jobs(store: Store, session: Session, idle: list[lineup.Member]) -> N
         jobs.admit(store, session, job.project, parse_spec(job.spec), places=left)
         tasks.resume(session, task, job, store.scope, held=lineup.is_taught(job))
     tasks.advance_sweep(session, job)
-
-
-def _finished(id: str, status: JobStatus, action: str) -> Conflict:
-    return Conflict(
-        "sweep_finished",
-        f"id: {id} has ended with the status {status}, so there is nothing to {action}.",
-    )
 
 
 def delete(store: Store, project: str, id: str) -> None:

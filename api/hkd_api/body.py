@@ -34,6 +34,10 @@ BINARY = {"application/octet-stream": {"schema": {"type": "string", "format": "b
 def takes(fields: type[BaseModel], **example: Any) -> dict[str, Any]:
     """For `openapi_extra`: FastAPI does not know of a body that `Body` reads."""
     body = {"schema": fields.model_json_schema()} | ({"example": example} if example else {})
+    return takes_json(body)
+
+
+def takes_json(body: dict[str, Any]) -> dict[str, Any]:
     return {"requestBody": {"required": True, "content": {"application/json": body}}}
 
 

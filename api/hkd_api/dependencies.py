@@ -2,7 +2,7 @@
 
 from typing import Annotated
 
-from fastapi import Depends, Query, Request
+from fastapi import Depends, Header, Query, Request
 from fastapi.dependencies.utils import get_flat_params
 from fastapi.params import Query as QueryParameter
 
@@ -43,5 +43,6 @@ async def refuse_unknown_parameters(request: Request) -> None:
 TheStore = Annotated[Store, Depends(_store)]
 Project = Annotated[str, Depends(_project)]
 Label = Annotated[Name | None, Query(description="A name for your own use.")]
+IdempotencyKey = Annotated[Name | None, Header(alias="Idempotency-Key")]
 After = Annotated[str | None, Query(pattern=ID, description="`next` of the page before.")]
 Limit = Annotated[int, Query(ge=1, le=1000)]

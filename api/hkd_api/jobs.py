@@ -2,13 +2,13 @@
 
 from typing import Annotated, Any
 
-from fastapi import APIRouter, BackgroundTasks, Header, Query, Request, Response
+from fastapi import APIRouter, BackgroundTasks, Query, Request, Response
 from fastapi.concurrency import run_in_threadpool
 
 from hkd.resources import Job, JobStatus, Page
 from hkd.spec import Name, parse_spec
-from hkd_api.body import Body
-from hkd_api.dependencies import After, Limit, Project, TheStore
+from hkd_api.body import Body, takes_json
+from hkd_api.dependencies import After, IdempotencyKey, Limit, Project, TheStore
 from hkd_api.docs import JOB_EXAMPLES
 from hkd_api.reads import read
 from hkd_store import jobs
@@ -18,18 +18,14 @@ router = APIRouter(prefix="/jobs", tags=["jobs"])
 _SPEC = {"schema": {"$ref": "#/components/schemas/JobSpec"}, "examples": JOB_EXAMPLES}
 
 
-@router.post(
-    "",
-    status_code=202,
-    openapi_extra={"requestBody": {"required": True, "content": {"application/json": _SPEC}}},
-)
+@router.post("", status_code=202, openapi_extra=takes_json(_SPEC))
 async def submit_job(
     store: TheStore,
     project: Project,
     request: Request,
     response: Response,
     afterwards: BackgroundTasks,
-    key: Annotated[Name | None, Header(alias="Idempotency-Key")] = None,
+    key: IdempotencyKey = None,
 ) -> Job:
     """The dataset and the models may still be processing. A repeated key gives the same job."""
     spec = parse_spec(await Body(request).json())

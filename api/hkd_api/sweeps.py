@@ -1,15 +1,12 @@
 """/sweeps"""
 
-from typing import Annotated
-
-from fastapi import APIRouter, BackgroundTasks, Header, Request, Response
+from fastapi import APIRouter, BackgroundTasks, Request, Response
 from fastapi.concurrency import run_in_threadpool
 
 from hkd.resources import Page
-from hkd.spec import Name
 from hkd.sweeps import Sweep, parse_sweep
-from hkd_api.body import Body
-from hkd_api.dependencies import After, Limit, Project, TheStore
+from hkd_api.body import Body, takes_json
+from hkd_api.dependencies import After, IdempotencyKey, Limit, Project, TheStore
 from hkd_store import sweeps
 
 router = APIRouter(prefix="/sweeps", tags=["sweeps"])
@@ -25,18 +22,14 @@ _SPEC = {
 }
 
 
-@router.post(
-    "",
-    status_code=202,
-    openapi_extra={"requestBody": {"required": True, "content": {"application/json": _SPEC}}},
-)
+@router.post("", status_code=202, openapi_extra=takes_json(_SPEC))
 async def submit_sweep(
     store: TheStore,
     project: Project,
     request: Request,
     response: Response,
     afterwards: BackgroundTasks,
-    key: Annotated[Name | None, Header(alias="Idempotency-Key")] = None,
+    key: IdempotencyKey = None,
 ) -> Sweep:
     """A worker measures the students, and those within the budget get a job for each method."""
     spec = parse_sweep(await Body(request).json())
