@@ -5,6 +5,7 @@ The service is its own, in a scratch folder, whatever the environment names.
 
 import json
 import os
+import sys
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -53,6 +54,7 @@ def main() -> None:
             cli.main(["distill", str(data), "--spec", str(SPEC), "--out", str(OUT)])
         except SystemExit as end:
             if end.code:
+                print("The demo keeps no job to resume. To start again: make demo", file=sys.stderr)
                 raise
         files = sorted(data.glob("test/*/*.png"))
         answers = classify(files)

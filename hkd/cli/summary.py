@@ -24,7 +24,8 @@ def schedule(spec: JobSpec) -> str | None:
     height, width = height_width(training.image_size)
     kept = "last epoch kept" if training.recipe == "paper" else f"epoch chosen by {training.metric}"
     return (
-        f"{training.epochs} epochs, batches of {training.batch_size}, "
+        f"{training.epochs} epoch{'' if training.epochs == 1 else 's'}, "
+        f"batches of {training.batch_size}, "
         f"{height}x{width} px ({training.fit}), {kept}"
     )
 

@@ -5,6 +5,8 @@ import json
 
 import pytest
 
+from hkd.cli.summary import schedule
+from hkd.spec import parse_spec
 from tests.support.scripted import SCORE, Reply, events, job
 
 PAIR = ("--teacher", "resnet50", "--student", "resnet18")
@@ -205,3 +207,10 @@ def test_architectures_are_searched_with_no_service(hkd):
     ]
     assert "mobilenetv2_100" in names
     assert "resnet18" not in names
+
+
+@pytest.mark.parametrize(("epochs", "words"), [(1, "1 epoch, "), (2, "2 epochs, ")])
+def test_the_schedule_counts_its_epochs(epochs, words):
+    training = {"epochs": epochs, "batch_size": 8, "fit": "crop", "image_size": 64}
+    spec = parse_spec({"dataset": "d", "student": "s", "method": "none", "training": training})
+    assert schedule(spec).startswith(words)
