@@ -106,7 +106,7 @@ def table(rows: list[dict]) -> str:
         "# Supported families",
         "",
         f"{whole} of the {len(rows)} families in timm {timm.__version__} work with both PAT and "
-        "SFKD, as student and as teacher, and export to all three formats.",
+        "SFKD, as student and as teacher, and export to ONNX and TorchScript.",
         "",
         "`python benchmarks/families.py results.jsonl --table docs/families.md` writes this page.",
         f"It trains each family's smallest model for two steps with and from `{PARTNER}`, with",
