@@ -4,36 +4,15 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Self
+from typing import Self
 
 import psutil
 import torch
 from torch import nn
-from torch.overrides import TorchFunctionMode
+
+from hkd_core.convolutions import SoundConvolutions
 
 CGROUP_LIMIT = Path("/sys/fs/cgroup/memory.max")
-
-
-class _SoundConvolutions(TorchFunctionMode):
-    """Runs in float32 the two kinds of strided convolution that oneDNN trains badly in bf16.
-
-    On a map narrower than the stride, its weight gradient is uninitialised memory. For a depthwise
-    one, its input gradient takes twenty times as long as in float32: a third of a MobileNet's step.
-    """
-
-    def __torch_function__(
-        self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None
-    ) -> Any:
-        if func is torch.conv2d and len(args) > 3:  # as nn.Conv2d and timm call it
-            x, weight, bias, strides, *rest = args
-            stride = strides if isinstance(strides, int) else max(strides)
-            slow = stride > 1 and weight.shape[1] == 1 and x.requires_grad
-            if slow or min(x.shape[2:]) < stride:
-                with torch.autocast("cpu", enabled=False):
-                    return func(
-                        x.float(), weight.float(), bias, strides, *rest, **kwargs or {}
-                    ).bfloat16()
-        return func(*args, **kwargs or {})
 
 
 def fuse_attention(module: nn.Module, fused: bool) -> None:
@@ -70,10 +49,10 @@ class Device:
 
     @contextmanager
     def autocast(self) -> Iterator[None]:
-        trains_on_cpu = self.bf16 and not self.is_gpu and torch.is_grad_enabled()
+        trains_on_cpu = not self.is_gpu and torch.is_grad_enabled()
         with (
             torch.autocast(self.target.type, torch.bfloat16, enabled=self.bf16),
-            _SoundConvolutions() if trains_on_cpu else nullcontext(),
+            SoundConvolutions(self.bf16) if trains_on_cpu else nullcontext(),
         ):
             yield
 

@@ -1,3 +1,7 @@
+import os
+import subprocess
+import sys
+
 import pytest
 import torch
 from torch import nn
@@ -42,3 +46,24 @@ def test_a_settled_model_gives_the_same_bits_and_in_bf16_is_smaller(name, bf16):
     device.settle(model)
     assert all(map(torch.equal, run(), before))
     assert (sum(p.nbytes for p in model.parameters()) < size) == bf16
+
+
+def test_a_pointwise_stem_with_a_stride_learns_rightly_with_avx2():
+    """MobileOne and RepVGG have one. The faulty kernel crashes or hangs, so it has a process."""
+    script = """if True:
+        import copy, torch
+        from hkd_core.device import Device
+
+        device = Device(torch.device("cpu"), bf16=False)
+        for channels, stride in ((1, 2), (3, 2), (7, (1, 2)), (12, 4)):
+            layer = device.place(torch.nn.Conv2d(channels, 64, 1, stride))
+            exact = copy.deepcopy(layer).double()
+            x = torch.randn(4, channels, 64, 64).to(memory_format=torch.channels_last)
+            with device.autocast():
+                y = layer(x)
+            y.square().mean().backward()
+            exact(x.double()).square().mean().backward()
+            torch.testing.assert_close(layer.weight.grad, exact.weight.grad.float())
+    """
+    environment = os.environ | {"ONEDNN_MAX_CPU_ISA": "AVX2"}
+    subprocess.run([sys.executable, "-c", script], env=environment, check=True, timeout=120)
