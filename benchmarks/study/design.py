@@ -1,12 +1,9 @@
 """What the study compares. Every method of a case has the same epochs and as many trials."""
 
 from dataclasses import dataclass, field
-from typing import Any, Literal
-
-from hkd.method_specs import METHODS
+from typing import Any
 
 SEEDS = (0, 1)
-Stage = Literal["trial", "final"]
 
 
 @dataclass(frozen=True)
@@ -14,25 +11,16 @@ class Case:
     title: str
     data: str
     """The archive's name."""
-    teacher: str
+    teacher: dict[str, Any]
     student: dict[str, Any]
     training: dict[str, Any]
     trial_data: str
     trial_training: dict[str, Any]
     """Trials are shorter, and see no image of a `test` split."""
+    best: dict[str, int]
+    """Each method's best trial, as `--trials` prints it."""
     extras: dict[str, dict[str, Any]] = field(default_factory=dict)
-    """The fields of further runs, by their labels. They run untuned, on the first seed."""
-
-
-def spec_of(case: Case, stage: Stage, method: str, fields: dict[str, Any], seed: int) -> dict:
-    """With all of the method's options, so that a new default asks for a new run."""
-    training = case.trial_training if stage == "trial" else case.training
-    return {
-        "teacher": None if method == "none" else case.teacher,
-        "student": case.student,
-        "method": METHODS[method](**fields.get("method", {})).model_dump(),
-        "training": training | fields.get("training", {}) | {"seed": seed},
-    }
+    """Further methods, by their labels. They run untuned, on the first seed."""
 
 
 def _methods(names: str, *rows: tuple[float, ...]) -> list[dict[str, Any]]:
@@ -52,7 +40,7 @@ TRIALS: dict[str, list[dict[str, Any]]] = {
     ),
 }
 
-FURTHER_METHODS: dict[str, dict[str, Any]] = {
+EXTRAS: dict[str, dict[str, Any]] = {
     **{n: {"name": n} for n in ("fitnet", "ofa", "dkd", "dist", "reviewkd", "fbt", "fcfd")},
     "pat, no feedback": {"name": "pat", "feedback": False},
     "pat, no AFP": {"name": "pat", "afp": False},
@@ -66,31 +54,33 @@ CASES = {
     "to-transformer": Case(
         "ConvNeXt-T → DeiT-T from scratch, grocery",
         "grocery.zip",
-        "convnext_tiny.fb_in1k",
+        {"name": "convnext_tiny.fb_in1k"},
         {"name": "deit_tiny_patch16_224", "pretrained": False},
-        {"image_size": 128, "epochs": 30},
+        {"image_size": 64, "epochs": 12},
         "grocery.zip",
-        {"image_size": 128, "epochs": 10},
-        {label: {"method": method} for label, method in FURTHER_METHODS.items()},
+        {"image_size": 64, "epochs": 8},
+        {"none": 1, "kd": 0, "rsd": 0, "sfkd": 1, "pat": 1},
+        EXTRAS,
     ),
     "to-cnn": Case(
         "ViT-S → ResNet10 from scratch, CIFAR-100",
         "cifar100-12k.zip",
-        "vit_small_patch16_224.augreg_in21k_ft_in1k",
+        {"name": "vit_small_patch16_224.augreg_in21k_ft_in1k"},
         {"name": "resnet10t", "pretrained": False},
-        {"image_size": 128, "epochs": 12},
+        {"image_size": 64, "epochs": 4},
         "cifar100-12k.zip",
-        {"image_size": 128, "epochs": 3},
+        {"image_size": 64, "epochs": 2},
+        {},
     ),
     # Pretrained models score 98% on images held out of grocery's train, so it cannot rank trials.
     "pretrained": Case(
         "ConvNeXt-T → pretrained MobileNetV2, grocery",
         "grocery.zip",
-        "convnext_tiny.fb_in1k",
+        {"name": "convnext_tiny.fb_in1k"},
         {"name": "mobilenetv2_100.ra_in1k"},
-        {"image_size": 128, "epochs": 8},
+        {"image_size": 96, "epochs": 8},
         "cifar100-12k.zip",
-        {"image_size": 128, "epochs": 2},
-        {"sfkd, 18 epochs": {"method": {"name": "sfkd"}, "training": {"epochs": 18}}},
+        {"image_size": 64, "epochs": 2},
+        {"none": 0, "kd": 2, "rsd": 2, "sfkd": 1, "pat": 1},
     ),
 }

@@ -1,28 +1,27 @@
-"""One job of the study, as a process of the pool runs it."""
+"""Runs the study's jobs, and saves each result as it comes."""
 
-import os
-import time
+import json
 import zipfile
 from collections import defaultdict
-from multiprocessing.queues import SimpleQueue
 from pathlib import Path, PurePosixPath
-from tempfile import TemporaryDirectory
 from typing import Any
 
 import torch
+from clock import Clock
+from design import SEEDS, TRIALS, Case
 
 import hkd_core
-from hkd.resources import Measurement
-from hkd_core.device import Device
+from hkd.latency import hardware
+from hkd.method_specs import METHODS
 
 # Of each class's training images, the last so many join `val` for the trials.
 HELD_OUT = 0.2
-NO_EXPORT = {"formats": []}
+
+Row = dict[str, Any]
 
 
-def take_cores(shares: SimpleQueue) -> None:
-    os.sched_setaffinity(0, cores := shares.get())
-    torch.set_num_threads(len(cores))
+def read(results: Path) -> list[Row]:
+    return [json.loads(line) for line in results.read_text().splitlines()]
 
 
 def write_trial_data(archive: Path, folder: Path) -> None:
@@ -41,32 +40,60 @@ def write_trial_data(archive: Path, folder: Path) -> None:
                 file.write_bytes(files.read(str(path)))
 
 
-def adapt(data: Path, teacher: str, size: int, cache: Path) -> Path:
-    """The weights of the teacher as a job adapts it, so that all runs have the very same."""
-    if not any(cache.glob("teacher-*.safetensors")):
-        student = {"name": "test_resnet", "pretrained": False}
-        training = {"image_size": size, "epochs": 1}
-        options = {"method": "kd", "training": training, "export": NO_EXPORT}
-        hkd_core.distill(data, teacher, student, out=cache / "out", cache=cache, **options)
-    (file,) = cache.glob("teacher-*.safetensors")
-    return file
+class Runner:
+    def __init__(self, name: str, case: Case, data: Path, work: Path, results: Path) -> None:
+        self.name, self.case, self.results = name, case, results
+        self.data, self.work = data, work / name
 
+    def tune(self) -> dict[str, int]:
+        """The number of each method's best trial, by its top-1 on images outside `test`."""
 
-def run(data: Path, spec: dict[str, Any], teacher: Path | None) -> dict[str, Any]:
-    """It stores no outputs, so its time is that of a first job's distilling."""
-    moments = []
+        def score(method: str, trial: dict[str, Any]) -> float:
+            spec = self._spec(trial, method, **self.case.trial_training, seed=SEEDS[0])
+            return self._run("trial", method, spec)["top1"]
 
-    def note(measurement: Measurement) -> None:
-        if measurement.phase == "distilling":
-            moments.append(time.monotonic())
+        scores = {m: [score(m, trial) for trial in trials] for m, trials in TRIALS.items()}
+        return {method: row.index(max(row)) for method, row in scores.items()}
 
-    fields = spec | {"teacher": teacher and {"name": teacher, "adapt": "none"}}
-    with TemporaryDirectory() as out:
-        result = hkd_core.distill(data, **fields, out=out, on_metric=note, export=NO_EXPORT)
-    torch.cuda.empty_cache()
-    return {
-        "top1": result.student.top1,
-        "teacher_top1": result.teacher and result.teacher.top1,
-        "seconds": round(moments[-1] - moments[0], 1),
-        "device": Device.best().name,
-    }
+    def compare(self) -> None:
+        tuned = {method: TRIALS[method][best] for method, best in self.case.best.items()}
+        for seed in SEEDS:
+            for method, fields in tuned.items():
+                self._run("final", method, self._spec(fields, method, seed=seed))
+        for label, method in self.case.extras.items():
+            fields = tuned.get(method["name"], {})
+            fields = fields | {"method": fields.get("method", {}) | method}
+            self._run("final", label, self._spec(fields, method["name"], seed=SEEDS[0]))
+
+    def _spec(self, fields: dict[str, Any], method: str, **training: Any) -> dict[str, Any]:
+        """With all of the method's options, so that a new default asks for a new run."""
+        return {
+            "teacher": None if method == "none" else self.case.teacher,
+            "student": self.case.student,
+            "method": METHODS[method](**fields.get("method", {})).model_dump(),
+            "training": self.case.training | fields.get("training", {}) | training,
+        }
+
+    def _run(self, stage: str, label: str, spec: dict[str, Any]) -> Row:
+        """Unless the results have it already."""
+        key = {"case": self.name, "stage": stage, "label": label, "spec": spec}
+        for row in read(self.results):
+            if key.items() <= row.items():
+                return row
+        data = self.data / self.case.data
+        if stage == "trial":
+            write_trial_data(self.data / self.case.trial_data, data := self.work / "trial-data")
+        clock = Clock()
+        options = {"out": self.work / "out", "cache": self.work / "cache", "on_metric": clock}
+        with clock.running():
+            result = hkd_core.distill(data, **spec, **options, export={"formats": []})
+        row = key | {
+            "top1": result.student.top1,
+            "teacher_top1": result.teacher and result.teacher.top1,
+            **clock.seconds(),
+            "hardware": hardware(torch.get_num_threads()),
+        }
+        with self.results.open("a") as file:
+            print(json.dumps(row), file=file)
+        print(self.name, stage, label, f"{row['top1']:.4f} in {row['cpu_seconds']} s", flush=True)
+        return row
