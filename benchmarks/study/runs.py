@@ -13,6 +13,7 @@ from design import SEEDS, TRIALS, Case
 import hkd_core
 from hkd.latency import hardware
 from hkd.method_specs import METHODS
+from hkd_core.device import Device
 
 # Of each class's training images, the last so many join `val` for the trials.
 HELD_OUT = 0.2
@@ -91,7 +92,8 @@ class Runner:
             "top1": result.student.top1,
             "teacher_top1": result.teacher and result.teacher.top1,
             **clock.seconds(),
-            "hardware": hardware(torch.get_num_threads()),
+            # Virtual machines give unlike processors one name.
+            "hardware": hardware(torch.get_num_threads()) + ", bf16" * Device.best().bf16,
         }
         with self.results.open("a") as file:
             print(json.dumps(row), file=file)
