@@ -24,8 +24,8 @@ def cost(run: Row, rows: list[Row]) -> float | None:
     """Its time as a first job, with the teacher's pass, over that of `none` on its hardware."""
     beside = [row for row in rows if row["hardware"] == run["hardware"]]
     alone = [row["cpu_seconds"] for row in beside if row["label"] == "none"]
-    # `kd` is the first to need each seed's outputs, and stores them for the others.
-    teaching = [row["teacher_seconds"] for row in beside if row["label"] == "kd"]
+    # The first of these to run with a seed stores the teacher's outputs for the others.
+    teaching = [row["teacher_seconds"] for row in beside if row["label"] in ("kd", "rsd", "sfkd")]
     if not (teaching and any(alone)):
         return None
     own = run["cpu_seconds"] - run["teacher_seconds"]
